@@ -16,7 +16,7 @@ func (c *Cloud) checkFit(v *vm, e *entry) error {
 	if d == nil {
 		return c.checkVHDFree(e.id)
 	}
-	return cmp.Or(c.checkFree(d, v), checkPlace(d, v), checkHardware(d, v, e), checkCaching(d, e.caching))
+	return cmp.Or(c.checkFree(d, v), checkPlace(d, v), c.checkFaultDomain(d, v), checkHardware(d, v, e), checkCaching(d, e.caching))
 }
 
 // checkVHDFree stands for the lease on the blob (reported). VHDs are rare enough to search for.
@@ -66,6 +66,15 @@ func checkPlace(d *disk, v *vm) error {
 		return badRequest("Disk %s cannot be attached to the VM because it is not in the same zone as the VM. VM zone: '%s'. Disk zone: '%s'.", id, v.spec.Zone, zone)
 	}
 	return nil
+}
+
+// checkFaultDomain keeps a disk where it is while an instant-access snapshot depends on it (documented; the error is unverified).
+func (c *Cloud) checkFaultDomain(d *disk, v *vm) error {
+	if d.faultDomain == nil || *d.faultDomain == v.spec.FaultDomain ||
+		len(c.activeCopies(func(b *backgroundCopy) bool { return b.from == d && b.of.instantAccess() })) == 0 {
+		return nil
+	}
+	return notAllowed("Disk %s cannot be attached to a VM in another fault domain at this time.", d.doc.ID).at(d.doc.ID)
 }
 
 // checkHardware is documented.

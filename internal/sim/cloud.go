@@ -72,14 +72,15 @@ type Cloud struct {
 	images map[string]bool
 	leaks  error
 
-	operations  operationLog
-	principals  map[string]*Principal
-	tokens      map[string]token
-	buckets     map[bucketKey]*bucket
-	faults      []*Injection
-	hung        map[*vm]struct{}
-	history     history
-	subscribers []*subscriber
+	operations   operationLog
+	principals   map[string]*Principal
+	deniedGroups []string
+	tokens       map[string]token
+	buckets      map[bucketKey]*bucket
+	faults       []*Injection
+	hung         map[*vm]struct{}
+	history      history
+	subscribers  []*subscriber
 }
 
 // New returns a Cloud that holds the default subscription, group and principal.

@@ -129,7 +129,7 @@ func (c *Cloud) fill(d *disk) error {
 	if d.copy != nil {
 		c.startCopy(d.copy)
 	}
-	d.source = nil
+	d.source, d.filled = nil, time.Now()
 	return nil
 }
 
@@ -219,6 +219,8 @@ func (c *Cloud) renderDisk(d *disk, age time.Duration) diskJSON {
 	}
 	switch {
 	case c.opts.AzureStack:
+	case d.ready && d.copy != nil && d.copy.kind == regionCopy && time.Since(d.filled) < 5*time.Second && c.opts.Switches.NewCopyReadsAvailable:
+		p.AccessState, p.CompletionPercent = "Available", nil
 	case !d.ready || d.copy.failed() || !d.copy.done() && !d.instantAccess():
 		p.AccessState = "Pending"
 	case !d.copy.done():

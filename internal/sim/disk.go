@@ -18,12 +18,14 @@ type disk struct {
 	created  time.Time
 	image    string // names the file with its bytes
 
-	source       *disk // until its bytes have been copied
+	source       *disk     // until its bytes have been copied
+	filled       time.Time // when that was
 	copy         *backgroundCopy
 	incrementals []*disk
 	grants       []grant // of a snapshot
 
-	holders []*vm // whose models list it
+	holders     []*vm // whose models list it
+	faultDomain *int  // of the VM that had it last
 	// Changes of holders are numbered, so that a lagging one never replaces a newer one.
 	viewsMade, viewShown int
 

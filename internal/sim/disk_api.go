@@ -45,11 +45,13 @@ func decodeDisk(r *request) (*diskJSON, error) {
 		}
 	}
 	source := body.Properties.CreationData.SourceResourceID
-	switch {
-	case isComputeID(source, "disks"):
+	if isComputeID(source, "snapshots") {
+		if err := authorizeLinked(r, compute+"snapshots/read", source); err != nil {
+			return nil, err
+		}
+	}
+	if source != "" {
 		return body, authorizeLinked(r, compute+"disks/beginGetAccess/action", source)
-	case source != "":
-		return body, authorizeLinked(r, compute+"snapshots/read", source)
 	}
 	return body, nil
 }
@@ -196,7 +198,7 @@ func (c *Cloud) startDiskWrite(r *request, d *disk, shown diskJSON, takes Durati
 		d.commit()
 		result := c.renderDisk(d, 0)
 		if result.Properties.CreationData.CreateOption == "CopyStart" { // it looks finished, and is not (recorded)
-			result.Properties.CompletionPercent, result.Properties.AccessState = nil, ""
+			result.Properties.CompletionPercent, result.Properties.AccessState = nil, "Available"
 		}
 		op.result, op.showResult = result, true
 	})

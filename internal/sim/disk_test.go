@@ -140,7 +140,7 @@ func TestConversionToPremiumV2GoesOnInTheBackground(t *testing.T) {
 
 func TestQuotaFollowsCreationGrowthAndDeletion(t *testing.T) {
 	inLab(t, typical(), func(l *lab) {
-		l.ok(l.SetQuota("UltraSSDTotalSizeInGB", 100))
+		l.ok(l.SetQuota("UltraSSDDiskSizeInGB", 100))
 		a, b := sim.DiskID("a"), sim.DiskID("b")
 		equal(l, "within", l.write(http.MethodPut, a, creating("UltraSSD_LRS", 60, "", ""))+l.patch(a, `"diskSizeGB":100`), "")
 		equal(l, "growth", l.patch(a, `"diskSizeGB":101`), notAllowed)

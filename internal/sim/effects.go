@@ -17,8 +17,8 @@ type Effect interface{ effect() }
 type (
 	// Refuse answers with an error and does nothing. Code and Message default to
 	// Azure's for the status: a 403 names the identity, the action and the scope,
-	// also as LinkedAuthorizationFailed. A 429 is Compute's unless Code is
-	// SubscriptionRequestsThrottled, and waits 5 s unless RetryAfter is set.
+	// also as LinkedAuthorizationFailed. A 429 is Compute's unless Code ends in
+	// RequestsThrottled, and waits 5 s unless RetryAfter is set.
 	Refuse struct {
 		Status        int
 		Code, Message string
@@ -110,7 +110,7 @@ func ActionForbidden() Fault {
 }
 
 func actionNotEnabled() *refusal {
-	return notAllowed("The AttachDetachDataDisks API is not enabled for this subscription or region.")
+	return notAllowed("The subscription is not enabled for using the attach detach data disks API.")
 }
 
 func (Refuse) effect()          {}
@@ -145,7 +145,7 @@ func (f Refuse) refusal(c *Cloud, r *request) *refusal {
 		e = linkedAuthorizationFailed(caller, r, compute+"diskEncryptionSets/read", computeID(r.subscription, r.groupName, "diskEncryptionSets", "keys"))
 	case status == http.StatusForbidden && cmp.Or(f.Code, "AuthorizationFailed") == "AuthorizationFailed":
 		e = authorizationFailed(caller, r)
-	case status == http.StatusTooManyRequests && (f.Code == "SubscriptionRequestsThrottled" || len(r.route.budget) == 0):
+	case status == http.StatusTooManyRequests && (strings.HasSuffix(f.Code, "RequestsThrottled") || len(r.route.budget) == 0):
 		e = gatewayThrottled(r, wait)
 	case status == http.StatusTooManyRequests:
 		e = c.providerThrottled(r.route.budget[len(r.route.budget)-1], wait)

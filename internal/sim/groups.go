@@ -47,6 +47,8 @@ func (c *Cloud) findGroup(r *request) error {
 	return nil
 }
 
+const skipToken = "$skiptoken"
+
 func (g *group) render() any {
 	return object{
 		"id": g.id(), "name": g.name, "type": "Microsoft.Resources/resourceGroups", "location": Location,
@@ -63,10 +65,9 @@ func (c *Cloud) listGroups(r *request) (reply, error) {
 // page answers one page of a list. Its link holds a position in the order of
 // creation, so that changes between pages neither repeat nor hide other items.
 func page[T any](c *Cloud, r *request, from *index[T], scope string, render func(T) any) (reply, error) {
-	const tokenName = "$skiptoken"
-	first, err := strconv.Atoi(cmp.Or(r.query.Get(tokenName), "0"))
+	first, err := strconv.Atoi(cmp.Or(r.query.Get(skipToken), "0"))
 	if err != nil {
-		return reply{}, invalidParameter(tokenName, "The continuation token is invalid.")
+		return reply{}, invalidParameter(skipToken, "The continuation token is invalid.")
 	}
 	items := from.from(scope, first)
 	size := min(len(items), c.opts.PageSize)
@@ -76,7 +77,7 @@ func page[T any](c *Cloud, r *request, from *index[T], scope string, render func
 	body := object{"value": mapSlice(items[:size], func(item *indexed[T]) any { return render(item.value) })}
 	if size < len(items) {
 		query := maps.Clone(r.query)
-		query.Set(tokenName, strconv.Itoa(items[size].serial))
+		query.Set(skipToken, strconv.Itoa(items[size].serial))
 		body["nextLink"] = r.origin + r.path + "?" + query.Encode()
 	}
 	return ok(body), nil

@@ -74,7 +74,7 @@ func (c *Cloud) metadata(r *request) (reply, error) {
 		return metadataError(http.StatusBadRequest, "Bad request. Required metadata header not specified"), nil
 	case !apiVersionShape.MatchString(r.query.Get("api-version")):
 		return metadataError(http.StatusBadRequest, "Bad request. api-version is invalid or was not specified in the request"), nil
-	case !c.opts.NoThrottling && spend([]*bucket{c.bucket(limit, v.id)}) != nil:
+	case !c.opts.NoThrottling && spend([]*bucket{c.bucket(limit, v.id)}, 1) != nil:
 		return metadataError(http.StatusTooManyRequests, "Too many requests"), nil
 	case r.kind == IdentityToken:
 		return c.identityToken(r), nil

@@ -53,10 +53,12 @@ type NodeSpec struct {
 	FaultDomain                   int
 	EdgeZone                      string
 
-	Size      string // one of [Sizes]; Standard_D8s_v3, with 16 data disks, by default
-	UltraSSD  bool
-	Tags      map[string]string
-	PrivateIP string
+	Size     string // one of [Sizes]; Standard_D8s_v3, with 16 data disks, by default
+	UltraSSD bool
+	// EncryptionSet is the ID of the OS disk's disk encryption set.
+	EncryptionSet string
+	Tags          map[string]string
+	PrivateIP     string
 	// UdevLinks adds the links under dev/disk/azure, given Options.DataDir.
 	UdevLinks bool
 }

@@ -7,9 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
-	"net/http"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +32,8 @@ type Principal struct {
 	Actions []string
 	// NotActions are taken out of Actions.
 	NotActions []string
+	// Groups, if any, are the resource groups on which the role is assigned. Else it is on every subscription.
+	Groups []string
 }
 
 // SetPrincipal adds a principal or replaces the one with its client ID. That
@@ -42,14 +42,6 @@ func (c *Cloud) SetPrincipal(p Principal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.principals[keyOf(p.ClientID)] = &p
-}
-
-// SetRole limits the default principal to actions, less notActions. Nil actions allow everything.
-func (c *Cloud) SetRole(actions, notActions []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.principals[ClientID]
-	p.Actions, p.NotActions = slices.Clone(actions), slices.Clone(notActions)
 }
 
 func (p *Principal) objectID() string {
@@ -96,43 +88,4 @@ func (p *Principal) signed(jwt string) bool {
 		return isRSA && time.Now().Before(certificate.NotAfter) &&
 			(rsa.VerifyPKCS1v15(key, crypto.SHA256, digest[:], signature) == nil || rsa.VerifyPSS(key, crypto.SHA256, digest[:], signature, nil) == nil)
 	})
-}
-
-func (p *Principal) may(action string) bool {
-	// A wildcard in a role spans slashes, which one in path.Match does not.
-	flatten := func(s string) string { return strings.ReplaceAll(keyOf(s), "/", ":") }
-	covers := func(pattern string) bool {
-		matched, _ := path.Match(flatten(pattern), flatten(action)) // a malformed pattern allows nothing
-		return matched
-	}
-	return (p.Actions == nil || slices.ContainsFunc(p.Actions, covers)) && !slices.ContainsFunc(p.NotActions, covers)
-}
-
-func (c *Cloud) authorize(r *request) error {
-	if r.principal.may(r.route.action) {
-		return nil
-	}
-	return authorizationFailed(r.principal, r)
-}
-
-// authorizeLinked checks a right on a resource that the request refers to.
-func authorizeLinked(r *request, action, scope string) error {
-	if r.principal.may(action) {
-		return nil
-	}
-	return linkedAuthorizationFailed(r.principal, r, action, scope)
-}
-
-// The wording of both refusals is unverified.
-func authorizationFailed(p *Principal, r *request) *refusal {
-	return refuse(http.StatusForbidden, "AuthorizationFailed",
-		"The client '%s' with object id '%s' does not have authorization to perform action '%s' over scope '%s' or the scope is invalid. "+
-			"If access was recently granted, please refresh your credentials.", p.ClientID, p.objectID(), r.route.action, r.resource).fromGateway()
-}
-
-func linkedAuthorizationFailed(p *Principal, r *request, action, scope string) *refusal {
-	return refuse(http.StatusForbidden, "LinkedAuthorizationFailed",
-		"The client '%s' with object id '%s' has permission to perform action '%s' on scope '%s'; however, it does not have permission "+
-			"to perform action(s) '%s' on the linked scope(s) '%s' (respectively) or the linked scope(s) are invalid.",
-		p.ClientID, p.objectID(), r.route.action, r.resource, action, scope).fromGateway()
 }

@@ -8,10 +8,11 @@ import (
 	"strings"
 )
 
-// defaultQuotas hold for each subscription and region. The limits are reported, the names unverified.
+// defaultQuotas hold for each subscription and region. The names and limits are reported, but for the snapshots' names.
 var defaultQuotas = map[string]int{
-	"StandardDiskCount": 50_000, "StandardSSDDiskCount": 50_000, "PremiumDiskCount": 50_000,
-	"PremiumV2TotalDiskSizeInGB": 1_048_576, "UltraSSDTotalSizeInGB": 102_400,
+	"StandardDiskCount": 50_000, "StandardSSDDiskCount": 50_000, "StandardSSDZRSDiskCount": 50_000,
+	"PremiumDiskCount": 50_000, "PremiumZRSDiskCount": 50_000, "PremiumV2DiskCount": 50_000, "UltraSSDDiskCount": 50_000,
+	"PremiumV2DiskSizeInGB": 1_048_576, "UltraSSDDiskSizeInGB": 102_400,
 	"StandardSnapshotCount": 75_000, "PremiumSnapshotCount": 75_000,
 }
 
@@ -28,34 +29,37 @@ func (c *Cloud) SetQuota(name string, limit int) error {
 	return nil
 }
 
-// usageOf returns the quota that a disk or snapshot counts against, and by how much.
-func usageOf(doc *diskJSON) (usageKey, int) {
-	key := usageKey{subscriptionOf(doc.ID), doc.Location, strings.Split(doc.SKU.Name, "_")[0]}
-	amount := 1
-	switch {
-	case strings.HasSuffix(doc.Type, "/snapshots"):
-		key.quota += "SnapshotCount"
-	case doc.SKU.Name == premiumV2:
-		key.quota, amount = "PremiumV2TotalDiskSizeInGB", doc.Properties.DiskSizeGB
-	case doc.SKU.Name == ultra:
-		key.quota, amount = "UltraSSDTotalSizeInGB", doc.Properties.DiskSizeGB
-	default:
-		key.quota += "DiskCount"
-	}
-	return key, amount
-}
-
-// checkQuota judges a change from old, which is nil for a new resource, to next. The wording is reported.
-func (c *Cloud) checkQuota(old, next *diskJSON) error {
-	key, more := usageOf(next)
-	if old != nil {
-		if oldKey, amount := usageOf(old); oldKey == key {
-			more -= amount
-		}
-	}
-	if more <= 0 || c.usage[key]+more <= c.quotas[key.quota] {
+// usageOf returns what a disk or snapshot takes of each quota. A nil one takes nothing.
+func usageOf(doc *diskJSON) map[usageKey]int {
+	if doc == nil {
 		return nil
 	}
+	family, redundancy, _ := strings.Cut(doc.SKU.Name, "_")
+	key := func(name string) usageKey { return usageKey{subscriptionOf(doc.ID), doc.Location, family + name} }
+	switch {
+	case strings.HasSuffix(doc.Type, "/snapshots"):
+		return map[usageKey]int{key("SnapshotCount"): 1}
+	case doc.SKU.Name == premiumV2 || doc.SKU.Name == ultra:
+		return map[usageKey]int{key("DiskCount"): 1, key("DiskSizeInGB"): doc.Properties.DiskSizeGB}
+	case redundancy == "ZRS":
+		return map[usageKey]int{key("ZRSDiskCount"): 1}
+	}
+	return map[usageKey]int{key("DiskCount"): 1}
+}
+
+// checkQuota judges a change from old, which is nil for a new resource, to next.
+func (c *Cloud) checkQuota(old, next *diskJSON) error {
+	before := usageOf(old)
+	for key, amount := range usageOf(next) {
+		if more := amount - before[key]; more > 0 && c.usage[key]+more > c.quotas[key.quota] {
+			return c.quotaExceeded(key, more)
+		}
+	}
+	return nil
+}
+
+// quotaExceeded has the wording that is reported for cores.
+func (c *Cloud) quotaExceeded(key usageKey, more int) error {
 	e := notAllowed("Operation could not be completed as it results in exceeding approved %s quota. Additional details - Location: %s, "+
 		"Current Limit: %d, Current Usage: %d, Additional Required: %d.", key.quota, key.region, c.quotas[key.quota], c.usage[key], more)
 	if c.opts.Switches.QuotaExceededCode {
@@ -66,8 +70,9 @@ func (c *Cloud) checkQuota(old, next *diskJSON) error {
 
 // countUsage adds the resource to its quota's usage, or with a sign of -1 takes it out.
 func (c *Cloud) countUsage(doc *diskJSON, sign int) {
-	key, amount := usageOf(doc)
-	c.usage[key] += sign * amount
+	for key, amount := range usageOf(doc) {
+		c.usage[key] += sign * amount
+	}
 }
 
 func (c *Cloud) listUsages(r *request) (reply, error) {

@@ -1,6 +1,9 @@
 package sim
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // CallKind is the kind of a request, for faults, the history and counts.
 type CallKind string
@@ -37,7 +40,8 @@ const (
 	PollDisk       CallKind = "PollDisk" // also snapshots
 	ListSKUs       CallKind = "ListSKUs"
 	ListUsages     CallKind = "ListUsages"
-	Metadata       CallKind = "Metadata" // instance metadata
+	ListRights     CallKind = "ListRights" // the caller's permissions on a scope
+	Metadata       CallKind = "Metadata"   // instance metadata
 	IdentityToken  CallKind = "IdentityToken"
 	Unknown        CallKind = "Unknown"
 )
@@ -53,6 +57,10 @@ var (
 // rather than to the login service, the storage service or instance metadata.
 func (k CallKind) ResourceManager() bool {
 	return k != Discovery && k != Token && k != Metadata && k != IdentityToken && k != PageRanges
+}
+
+func (k CallKind) paged() bool {
+	return slices.Contains([]CallKind{ListGroups, ListVMs, ListScaleSets, ListInstances, ListNICs, ListDisks, ListSnapshots}, k)
 }
 
 // actionSince is the first API version with attachDetachDataDisks (documented).
@@ -93,14 +101,14 @@ var routes = map[string]route{
 	"GET group/virtualmachines":                          {ListVMs, onVM + "read", vmListBudget, (*Cloud).listVMs, false},
 	"GET group/virtualmachines/*":                        {GetVM, onVM + "read", vmGetBudget, (*Cloud).getVM, false},
 	"GET group/virtualmachines/*/instanceview":           {GetVM, onVM + "instanceView/read", vmGetBudget, (*Cloud).getInstanceView, true},
-	"PUT group/virtualmachines/*":                        {UpdateVM, onVM + "write", vmPutBudget, (*Cloud).updateVM, false},
-	"PATCH group/virtualmachines/*":                      {UpdateVM, onVM + "write", vmUpdateBudget, (*Cloud).updateVM, false},
+	"PUT group/virtualmachines/*":                        {UpdateVM, onVM + "write", vmWriteBudget, (*Cloud).updateVM, false},
+	"PATCH group/virtualmachines/*":                      {UpdateVM, onVM + "write", vmWriteBudget, (*Cloud).updateVM, false},
 	"POST group/virtualmachines/*/attachdetachdatadisks": {AttachDetach, onVM + "attachDetachDataDisks/action", actionBudget, (*Cloud).attachDetach, true},
 
 	"GET subscription/virtualmachinescalesets":        {ListScaleSets, onScaleSet + "read", scaleSetListBudget, (*Cloud).listScaleSets, false},
 	"GET group/virtualmachinescalesets":               {ListScaleSets, onScaleSet + "read", scaleSetListBudget, (*Cloud).listScaleSets, false},
 	"GET " + scaleSetPath:                             {GetScaleSet, onScaleSet + "read", scaleSetGetBudget, (*Cloud).getScaleSet, false},
-	"GET " + scaleSetPath + "/virtualmachines":        {ListInstances, onInstance + "read", nil, (*Cloud).listInstances, true},
+	"GET " + scaleSetPath + "/virtualmachines":        {ListInstances, onInstance + "read", instanceListBudget, (*Cloud).listInstances, true},
 	"GET " + instancePath:                             {GetVM, onInstance + "read", instanceGetBudget, (*Cloud).getVM, false},
 	"GET " + instancePath + "/instanceview":           {GetVM, onInstance + "instanceView/read", instanceGetBudget, (*Cloud).getInstanceView, true},
 	"PUT " + instancePath:                             {UpdateVM, onInstance + "write", instanceUpdateBudget, (*Cloud).updateVM, false},
@@ -125,8 +133,11 @@ var routes = map[string]route{
 	"PATCH group/snapshots/*":    {PatchSnapshot, compute + "snapshots/write", diskWriteBudget, (*Cloud).writeSnapshot, false},
 	"DELETE group/snapshots/*":   {DeleteSnapshot, compute + "snapshots/delete", diskDeleteBudget, (*Cloud).deleteSnapshot, false},
 
-	"POST group/snapshots/*/begingetaccess": {GrantAccess, compute + "snapshots/beginGetAccess/action", diskWriteBudget, (*Cloud).grantAccess, true},
-	"POST group/snapshots/*/endgetaccess":   {RevokeAccess, compute + "snapshots/endGetAccess/action", diskWriteBudget, (*Cloud).revokeAccess, true},
+	"POST group/snapshots/*/begingetaccess": {GrantAccess, compute + "snapshots/beginGetAccess/action", exportBudget, (*Cloud).grantAccess, true},
+	"POST group/snapshots/*/endgetaccess":   {RevokeAccess, compute + "snapshots/endGetAccess/action", exportBudget, (*Cloud).revokeAccess, true},
+
+	"GET group/microsoft.authorization/permissions":          {ListRights, "", nil, (*Cloud).listRights, true},
+	"GET group/diskencryptionsets/*/providers/*/permissions": {ListRights, "", nil, (*Cloud).listRights, true},
 
 	"GET subscription/locations/*/usages":           {ListUsages, compute + "locations/usages/read", nil, (*Cloud).listUsages, false},
 	"GET subscription/locations/*/operations/*":     {PollVM, compute + "locations/operations/read", vmPollBudget, (*Cloud).poll, false},

@@ -145,7 +145,7 @@ func checkSnapshotSource(s, source *disk) error {
 		return badRequest("Only incremental snapshots are supported for disks of the SKU %s.", source.doc.SKU.Name)
 	case minutes != 0 && (minutes < 60 || minutes > 300 || !source.sku().tunable()):
 		return invalidParameter("creationData.instantAccessDurationMinutes", "Instant access takes 60 to 300 minutes, and an Ultra or Premium v2 disk.")
-	case source.isSnapshot() && !source.copy.done():
+	case (source.isSnapshot() || minutes != 0) && !source.copy.done():
 		return copyIncomplete(source)
 	}
 	return nil

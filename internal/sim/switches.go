@@ -26,6 +26,7 @@ type Switches struct {
 	DeallocatedRefusesWrites  bool `does:"A deallocated VM refuses attach and detach."`
 	ActionAnswers202          bool `does:"The action answers 202 with a Location header and no body."`
 	NoActionOnUniform         bool `does:"Uniform instances refuse the action as not enabled."`
+	ActionOmitsQueueEntry     bool `does:"The action on a Uniform instance lacks VmssQueuedVMOperations;0 in its budget header."`
 	DefaultCachingReadOnly    bool `does:"A Premium disk attached with no caching mode gets ReadOnly."`
 	DiskNamesClash            bool `does:"A VM refuses two disks of one name from different groups."`
 	VHDExcludesManaged        bool `does:"A VM refuses to mix unmanaged and managed data disks."`
@@ -35,7 +36,7 @@ type Switches struct {
 	PollsCarryRetryAfter      bool `does:"A running operation repeats its Retry-After on each poll."`
 	EmptyPages                bool `does:"Each list starts with an empty page that has a next link."`
 	SmoothRefill              bool `does:"Compute's buckets refill token by token, not once a minute."`
-	UniformListThrottled      bool `does:"Listing a scale set's instances has a bucket of 30, refilled by 10 a minute."`
+	UniformListThrottled      bool `does:"Listing a scale set's instances also has a bucket of 30, refilled by 10 a minute."`
 	ThrottleErrorUnwrapped    bool `does:"Compute's 429 lacks the error wrapper."`
 	RecreatedDiskKeepsID      bool `does:"A disk re-created under its name keeps its uniqueId."`
 	ZRSIgnoresZones           bool `does:"A ZRS disk's zones are dropped instead of refused."`
@@ -45,6 +46,8 @@ type Switches struct {
 	ReadySnapshotsReport100   bool `does:"A snapshot with nothing to copy reports completionPercent 100, not none."`
 	FailedCopyFailsSnapshot   bool `does:"A snapshot whose background copy failed is Failed, with no percentage and no copy error."`
 	SnapshotRateConflicts     bool `does:"The eighth snapshot of a disk in five minutes gets 409, not 429."`
+	NewCopyReadsAvailable     bool `does:"For its first 5 seconds, a copy to another region reads as Available with no percentage."`
+	OutOfScopeListsEmpty      bool `does:"A role on a resource group gets empty lists of SKUs and quotas, not 403."`
 	MetadataLeads             bool `does:"Instance metadata shows an attach or detach once it is accepted, ahead of the device."`
 	QuotaExceededCode         bool `does:"An exhausted quota is QuotaExceeded, not OperationNotAllowed."`
 	SecondGrantVoidsFirst     bool `does:"A second grant of access to a snapshot voids the first one's URL."`

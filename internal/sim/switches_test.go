@@ -83,6 +83,19 @@ var switchEffects = map[string]struct {
 		}
 		return code
 	}},
+	"ActionOmitsQueueEntry": {true, false, func(s scene) any {
+		answer, _ := s.post(s.data)
+		return strings.HasSuffix(answer.header.Get("x-ms-ratelimit-remaining-resource"), "/VmssQueuedVMOperations;0")
+	}},
+	"OutOfScopeListsEmpty": {"AuthorizationFailed", "", func(s scene) any {
+		s.AssignRoleOn(sim.Group)
+		return s.write(http.MethodGet, "/subscriptions/"+sim.Subscription+"/providers/Microsoft.Compute/skus", "")
+	}},
+	"NewCopyReadsAvailable": {"Pending", "Available", func(s scene) any {
+		s.copy(sim.SnapshotID("home"), s.data, incremental)
+		s.copy(sim.SnapshotID("away"), sim.SnapshotID("home"), toWest)
+		return s.property(sim.SnapshotID("away"), "snapshotAccessState")
+	}},
 	"RecreatedDiskKeepsID": {false, true, func(s scene) any {
 		old := s.diskTruth(s.data)
 		s.ok(s.RemoveDisk(s.data))

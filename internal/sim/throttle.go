@@ -18,6 +18,8 @@ type policy struct {
 	period      time.Duration
 	perResource bool
 	smooth      bool
+	// perInstance charges a token for each instance in the reply.
+	perInstance bool
 }
 
 // computePolicies takes the buckets' sizes. Each gains a third a minute (documented).
@@ -29,34 +31,41 @@ func computePolicies(name string, perResource, perSubscription int) []policy {
 	return policies
 }
 
-// diskPolicies are the disk provider's two windows (recorded; they vary by region and year).
-func diskPolicies(name string, per3Min, per30Min int) []policy {
+// windows are the older kind of policy (recorded; their sizes vary by region and year).
+func windows(name string, per3Min, per30Min int) []policy {
 	return []policy{
 		{name: name + "3Min", size: per3Min, refill: per3Min, period: 3 * time.Minute},
 		{name: name + "30Min", size: per30Min, refill: per30Min, period: 30 * time.Minute},
 	}
 }
 
+// The names are recorded, but for those of an instance's own buckets and of the list of scale sets.
 var (
-	vmPutBudget          = computePolicies("PutVM", 12, 1500)
-	vmUpdateBudget       = computePolicies("UpdateVM", 12, 1500)
-	actionBudget         = computePolicies("AttachDetachVMDisks", 12, 1500) // sizes recorded, refill unverified
-	vmGetBudget          = computePolicies("LowCostGet", 36, 24_000)
-	vmListBudget         = computePolicies("HighCostGet", 0, 900)
-	vmPollBudget         = computePolicies("GetOperation", 45, 15_000)
-	instanceUpdateBudget = computePolicies("UpdateVMScaleSetVM", 12, 1500)
-	instanceGetBudget    = computePolicies("GetVMScaleSetVM", 36, 6000)
-	instanceListBudget   = computePolicies("ListVMScaleSetVM", 30, 1080) // unverified
+	vmWriteBudget = computePolicies("PutVM", 12, 1500)               // PATCH too
+	actionBudget  = computePolicies("AttachDetachVMDisks", 12, 1500) // the refill is unverified
+	vmGetBudget   = computePolicies("LowCostGet", 36, 24_000)
+	vmListBudget  = computePolicies("HighCostGet", 0, 900)
+	vmPollBudget  = computePolicies("GetOperation", 45, 15_000)
+
+	instanceViews        = policy{name: "VMScaleSetVMViews3Min", size: 5000, refill: 5000, period: 3 * time.Minute, perInstance: true}
+	instanceUpdateBudget = slices.Concat(computePolicies("VMScaleSetBatchedVMRequests", 0, 6000), computePolicies("VMScaleSetActions", 12, 1500))
+	instanceGetBudget    = append([]policy{instanceViews}, computePolicies("GetVMScaleSetVM", 36, 6000)...)
+	instanceListBudget   = append([]policy{instanceViews}, windows("HighCostGetVMScaleSet", 180, 900)...)
+	perSetListBudget     = computePolicies("ListVMScaleSetVM", 30, 1080) // unverified
 	scaleSetGetBudget    = computePolicies("GetVMScaleSet", 36, 2400)
 	scaleSetListBudget   = computePolicies("HighCostGetVMScaleSet", 0, 1080)
 
-	diskWriteBudget  = diskPolicies("CreateUpdateDisks", 3000, 25_000)
-	diskDeleteBudget = diskPolicies("DeleteDisks", 3000, 24_000)
-	snapshotBudget   = diskPolicies("HighCostSnapshotCreateHydrate", 1000, 8000)
-	diskGetBudget    = diskPolicies("LowCostGet", 15_000, 120_000)
-	diskListBudget   = diskPolicies("HighCostGet", 240, 1900)
-	diskPollBudget   = diskPolicies("GetOperation", 50_000, 400_000)
+	diskWriteBudget  = windows("CreateUpdateDisks", 3000, 25_000)
+	diskDeleteBudget = windows("DeleteDisks", 3000, 24_000)
+	snapshotBudget   = windows("HighCostSnapshotCreateHydrate", 1000, 8000)
+	exportBudget     = windows("HighCostDiskHydrate", 1000, 8000)
+	diskGetBudget    = windows("LowCostGet", 15_000, 120_000)
+	diskListBudget   = windows("HighCostGet", 240, 1900)
+	diskPollBudget   = windows("GetOperation", 50_000, 400_000)
 )
+
+// queueEntry ends the budget header of a write to a scale set's instance. It is no bucket: accepted writes carry it (recorded).
+const queueEntry = "Microsoft.Compute/VmssQueuedVMOperations;0"
 
 type bucketKey struct{ policy, owner string }
 
@@ -95,13 +104,19 @@ func (b *bucket) untilRefill() time.Duration {
 	return time.Until(b.refilled.Add(every))
 }
 
-// spend takes a token from every bucket, or from none: then it returns an empty one.
-func spend(buckets []*bucket) *bucket {
-	if i := slices.IndexFunc(buckets, func(b *bucket) bool { return b.tokens == 0 }); i >= 0 {
+// spend charges every bucket, or none: then it returns one that has too little.
+func spend(buckets []*bucket, instances int) *bucket {
+	cost := func(b *bucket) int {
+		if b.policy.perInstance {
+			return instances
+		}
+		return 1
+	}
+	if i := slices.IndexFunc(buckets, func(b *bucket) bool { return b.tokens < cost(b) }); i >= 0 {
 		return buckets[i]
 	}
 	for _, b := range buckets {
-		b.tokens--
+		b.tokens -= cost(b)
 	}
 	return nil
 }
@@ -122,7 +137,7 @@ func (c *Cloud) spendGatewayBudget(r *request) error {
 	global := own
 	global.name, global.size, global.refill = "global-"+own.name, 15*own.size, 15*own.refill
 	buckets := []*bucket{c.bucket(own, r.subscription+"/"+r.principal.ClientID), c.bucket(global, r.subscription)}
-	drained := spend(buckets)
+	drained := spend(buckets, 1)
 	for _, b := range buckets {
 		r.replyHeader.Set("x-ms-ratelimit-remaining-subscription-"+b.policy.name, strconv.Itoa(b.tokens))
 	}
@@ -144,7 +159,7 @@ func gatewayThrottled(r *request, wait time.Duration) *refusal {
 func (c *Cloud) spendProviderBudget(r *request) error {
 	policies := r.route.budget
 	if r.kind == ListInstances && c.opts.Switches.UniformListThrottled {
-		policies = instanceListBudget
+		policies = slices.Concat(policies, perSetListBudget)
 	}
 	if c.opts.NoThrottling || len(policies) == 0 {
 		return nil
@@ -159,14 +174,31 @@ func (c *Cloud) spendProviderBudget(r *request) error {
 		}
 		return c.bucket(p, r.resource)
 	})
-	drained := spend(buckets)
-	r.replyHeader.Set("x-ms-ratelimit-remaining-resource", strings.Join(mapSlice(buckets, func(b *bucket) string {
-		return fmt.Sprintf("Microsoft.Compute/%s;%d", b.policy.name, b.tokens)
-	}), ","))
+	instances := c.instancesIn(r)
+	drained := spend(buckets, instances)
+	entries := mapSlice(buckets, func(b *bucket) string { return fmt.Sprintf("Microsoft.Compute/%s;%d", b.policy.name, b.tokens) })
+	if r.onInstances() {
+		r.replyHeader.Set("x-ms-request-charge", strconv.Itoa(instances))
+		if r.kind == UpdateVM || (r.kind == AttachDetach && !c.opts.Switches.ActionOmitsQueueEntry) {
+			entries = append(entries, queueEntry)
+		}
+	}
+	r.replyHeader.Set("x-ms-ratelimit-remaining-resource", strings.Join(entries, ","))
 	if drained != nil {
 		return c.providerThrottled(drained.policy, drained.untilRefill())
 	}
 	return nil
+}
+
+func (r *request) onInstances() bool { return strings.HasPrefix(r.route.action, onInstance) }
+
+// instancesIn is what a request is charged: a page of a scale set's instances costs one for each (recorded).
+func (c *Cloud) instancesIn(r *request) int {
+	if r.kind != ListInstances {
+		return 1
+	}
+	first, _ := strconv.Atoi(r.query.Get(skipToken)) // a bad token is refused later
+	return max(1, min(len(c.vms.from(r.resource, first)), c.opts.PageSize))
 }
 
 // providerThrottled is Compute's 429 (documented).

@@ -16,6 +16,10 @@ type Duration func(resourceID string) time.Duration
 type Timing struct {
 	// Latency is added to each request: half before it acts, half after.
 	Latency time.Duration
+	// DrawnLatency, if set, replaces Latency. It is given the request's resource.
+	DrawnLatency Duration
+	// PageLatency is what a page of a list takes beyond that.
+	PageLatency time.Duration
 
 	VMWrite        Duration // the action or a whole-VM update
 	ForceDetach    Duration // a write that only forces detaches; VMWrite if nil
@@ -32,7 +36,7 @@ type Timing struct {
 	UpdateRetryAfter time.Duration // whole-VM update
 }
 
-// TypicalTiming is the workload of the project's benchmark.
+// TypicalTiming is short and fixed, for tests and demonstrations.
 func TypicalTiming() Timing {
 	return Timing{
 		Latency:          50 * time.Millisecond,

@@ -105,12 +105,19 @@ func (c *Cloud) admit(r *request, parse parser) Delay {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	parse(r)
-	var half time.Duration
-	if !r.local {
-		half = c.opts.Timing.Latency / 2
+	timing := c.opts.Timing
+	latency := timing.Latency
+	switch {
+	case r.local:
+		latency = 0
+	case timing.DrawnLatency != nil:
+		latency = timing.DrawnLatency(r.resource)
+	}
+	if r.kind.paged() {
+		latency += timing.PageLatency
 	}
 	delay, _ := take[Delay](c, r.subject)
-	delay.Request, delay.Reply = delay.Request+half, delay.Reply+half
+	delay.Request, delay.Reply = delay.Request+latency/2, delay.Reply+latency/2
 	return delay
 }
 

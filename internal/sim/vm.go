@@ -113,7 +113,7 @@ func (v *vm) running() bool { return v.power != Deallocated }
 func (c *Cloud) enter(v *vm, e entry) {
 	v.entries = append(v.entries, e)
 	if e.disk != nil {
-		e.disk.holders = append(e.disk.holders, v)
+		e.disk.holders, e.disk.faultDomain = append(e.disk.holders, v), new(v.spec.FaultDomain)
 		if c.opts.Switches.ManagedByLeads {
 			c.showHolders(e.disk, v)
 		}

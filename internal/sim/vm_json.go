@@ -175,7 +175,7 @@ func (v *vm) osDiskName() string {
 
 func (v *vm) renderStorage(state *vmState) storageProfile {
 	name := v.osDiskName()
-	osDisk := managedDiskJSON{StorageAccountType: "StandardSSD_LRS", ID: v.group.computeID("disks", name)}
+	osDisk := managedDiskJSON{StorageAccountType: "StandardSSD_LRS", ID: v.group.computeID("disks", name), DiskEncryptionSet: reference{v.spec.EncryptionSet}}
 	profile := storageProfile{
 		ImageReference: imageReference,
 		OSDisk:         osDiskJSON{"Linux", vmDiskJSON{name, "FromImage", "ReadWrite", osDisk, "Detach", 30}},

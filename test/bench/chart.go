@@ -37,11 +37,11 @@ func (c *comparison) chart() string {
 	const title, quiet = "Time to attach and detach, simulated", `fill="#555"`
 	var d drawing
 	d.text(margin, 28, `font-size="17" font-weight="bold"`, title)
-	d.text(margin, 47, quiet, c.workload.String()+". Shorter is better. Each scenario has a scale of its own.")
+	d.text(margin, 47, quiet, "Workload: "+c.workload.String()+". Shorter is better. Each scenario has a scale of its own.")
 	c.drawLegend(&d, 60)
 	y := float64(chartTop)
 	for _, scenario := range c.scenarios {
-		if figures, limited := figuresOf(scenario); limited && figures[0].unit == inSeconds {
+		if figures := c.targets(scenario); figures[0].unit == inSeconds {
 			d.text(margin, y+11, `font-weight="bold"`, scenario)
 			d.text(margin, y+26, quiet, figures[0].name)
 			c.drawBars(&d, y, scenario, figures[0].figure)

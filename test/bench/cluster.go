@@ -3,13 +3,18 @@ package main
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
+	"net/http"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/sim"
@@ -25,6 +30,8 @@ const (
 type cluster struct {
 	cloud *sim.Cloud
 	kube  *fakekube.Server
+	// attachmentsHang leaves lists and watches of VolumeAttachments unanswered.
+	attachmentsHang atomic.Bool
 
 	mu      sync.Mutex // is taken under the cloud's lock, so never call the cloud with it held
 	volumes map[string]*corev1.PersistentVolume
@@ -45,11 +52,13 @@ func newCluster(w workload) (*cluster, error) {
 		kube: fakekube.New(fakekube.Options{}), volumes: map[string]*corev1.PersistentVolume{}, promised: map[string]map[int]string{},
 		ownUpdate: map[string]time.Duration{}, lastUpdate: map[string]time.Duration{}, spent: map[string]time.Duration{},
 	}
-	timing := sim.TypicalTiming()
-	timing.VMWrite = c.updateTimes(w.times(w.Update))
-	timing.DiskWrite = c.diskTimes(w.times(timing.DiskWrite("")))
-	timing.DiskDelete = c.diskTimes(w.times(timing.DiskDelete("")))
-	c.cloud = sim.New(sim.Options{Timing: timing, Switches: switches, Seed: w.Seed})
+	azure := w.profile()
+	c.cloud = sim.New(sim.Options{Switches: switches, Seed: w.Seed, PageSize: azure.pageSize, Timing: sim.Timing{
+		DrawnLatency: w.drawn(azure.request, azure.slowRequest), PageLatency: azure.page,
+		VMWrite:   c.updateTimes(w.times(azure.vmWrite)),
+		DiskWrite: c.diskTimes(w.times(azure.diskWrite)), DiskDelete: c.diskTimes(w.times(azure.diskWrite)),
+		DiskRetryAfter: retryAfter, ActionRetryAfter: retryAfter,
+	}})
 	if w.RefuseAction {
 		c.cloud.SetRole(nil, []string{"*/attachDetachDataDisks/action"})
 	}
@@ -61,6 +70,15 @@ func newCluster(w workload) (*cluster, error) {
 		}
 	})
 	return c, nil
+}
+
+// ServeHTTP is the Kubernetes API.
+func (c *cluster) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if c.attachmentsHang.Load() && path.Base(req.URL.Path) == "volumeattachments" {
+		<-req.Context().Done()
+		return
+	}
+	c.kube.ServeHTTP(w, req)
 }
 
 func (c *cluster) updateTimes(usual sim.Duration) sim.Duration {
@@ -113,19 +131,50 @@ func (c *cluster) join(nodes []*node) error {
 	return nil
 }
 
-// provide makes the volumes that the jobs do not create for themselves.
-func (c *cluster) provide(work []job) error {
+// provide makes the volumes that the jobs do not create for themselves, and so many disks of other people.
+// Azure lists disks by name, and their names are random. So they are made, and thus listed, in a random order.
+func (c *cluster) provide(work []job, foreignDisks int, seed uint64) error {
+	ours := map[string]bool{}
 	for _, j := range work {
-		if j.steps[0].verb == create || c.volume(j.volume) != nil {
-			continue
+		if j.steps[0].verb != create {
+			ours[j.volume] = true
 		}
-		disk, err := c.cloud.AddDisk(sim.DiskSpec{Name: j.volume, SKU: diskSKU, SizeGiB: diskGiB})
+	}
+	names := slices.Sorted(maps.Keys(ours))
+	for i := range foreignDisks {
+		names = append(names, fmt.Sprint("foreign-", i))
+	}
+	rand.New(rand.NewPCG(seed, 1)).Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	for _, name := range names {
+		disk, err := c.cloud.AddDisk(sim.DiskSpec{Name: name, SKU: diskSKU, SizeGiB: diskGiB})
 		if err != nil {
 			return err
 		}
-		attributes := classParameters(j.volume)
-		attributes["requestedsizegib"] = strconv.Itoa(diskGiB)
-		c.addVolume(j.volume, disk.ID, attributes)
+		if ours[name] {
+			attributes := classParameters(name)
+			attributes["requestedsizegib"] = strconv.Itoa(diskGiB)
+			c.addVolume(name, disk.ID, attributes)
+		}
+	}
+	return nil
+}
+
+// preattach makes attaches as an earlier driver would have left them.
+func (c *cluster) preattach(work []job) error {
+	for _, j := range work {
+		volume, n := c.volume(j.volume), j.steps[0].node
+		disk := volume.Spec.CSI.VolumeHandle
+		if err := c.cloud.Attach(n.id, disk, -1); err != nil {
+			return err
+		}
+		vm, _ := c.cloud.Node(n.id)
+		lun, _ := vm.LUN(disk)
+		attachment := fakekube.Attachment(volume, n.name, nil)
+		attachment.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"LUN": strconv.Itoa(lun)}}
+		c.kube.Put(attachment)
+		if err := c.confirmAttached(n, disk, strconv.Itoa(lun)); err != nil {
+			return err
+		}
 	}
 	return nil
 }

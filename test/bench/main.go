@@ -58,18 +58,30 @@ func measureAll(ctx context.Context, opts options) (results []result, err error)
 	}
 	debug.SetGCPercent(400) // the driver needs the CPU more than the harness needs the memory
 	for range opts.repeat {
-		for _, s := range opts.scenarios {
-			for _, d := range opts.drivers {
-				fmt.Fprintf(os.Stderr, "%s, %s: ", s.name, d.name)
-				r := measure(ctx, s, d, opts)
-				if ctx.Err() != nil {
-					return nil, errors.New("interrupted")
-				}
-				fmt.Fprintln(os.Stderr, r.outline())
-				results = append(results, r)
-				if err := appendResult(opts.json, r); err != nil {
-					return nil, err
-				}
+		for _, suite := range opts.suites {
+			opts.workload.Suite = suite.name
+			more, err := measureSuite(ctx, suite, opts)
+			if err != nil {
+				return nil, err
+			}
+			results = append(results, more...)
+		}
+	}
+	return results, nil
+}
+
+func measureSuite(ctx context.Context, suite suite, opts options) (results []result, err error) {
+	for _, s := range suite.scenarios {
+		for _, d := range opts.drivers {
+			fmt.Fprintf(os.Stderr, "%s %s, %s: ", suite.name, s.name, d.name)
+			r := measure(ctx, s, d, opts)
+			if ctx.Err() != nil {
+				return nil, errors.New("interrupted")
+			}
+			fmt.Fprintln(os.Stderr, r.outline())
+			results = append(results, r)
+			if err := appendResult(opts.json, r); err != nil {
+				return nil, err
 			}
 		}
 	}

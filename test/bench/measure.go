@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -39,7 +40,7 @@ type trial struct {
 
 func measure(ctx context.Context, s scenario, d driver, opts options) result {
 	t := &trial{scenario: s, driver: d, plan: s.plan(opts.workload.Seed)}
-	if !s.cold {
+	if !t.plan.cold {
 		t.warmUp = t.plan.warmUp()
 	}
 	t.result = result{
@@ -70,10 +71,10 @@ func (t *trial) run(ctx context.Context, opts options) (err error) {
 		return err
 	}
 	defer azure.Close()
-	kube := httptest.NewServer(t.cluster.kube)
+	kube := httptest.NewServer(t.cluster)
 	defer kube.Close()
 	config, err := azure.WriteConfig(dir, nil)
-	if err := cmp.Or(err, fakekube.WriteKubeconfig(filepath.Join(dir, kubeconfigName), kube.URL), t.populate()); err != nil {
+	if err := cmp.Or(err, fakekube.WriteKubeconfig(filepath.Join(dir, kubeconfigName), kube.URL), t.populate(opts.workload)); err != nil {
 		return err
 	}
 	log, err := t.createLog(cmp.Or(opts.logs, dir))
@@ -100,23 +101,31 @@ func (t *trial) run(ctx context.Context, opts options) (err error) {
 	return t.cluster.audit()
 }
 
-func (t *trial) populate() error {
-	if err := t.cluster.join(t.plan.nodes); err != nil {
+func (t *trial) populate(w workload) error {
+	p := &t.plan
+	if err := t.cluster.join(p.nodes); err != nil {
 		return err
 	}
-	return t.cluster.provide(slices.Concat(t.warmUp, t.plan.before, slices.Concat(t.plan.rounds...)))
+	work := slices.Concat(t.warmUp, p.attached, p.before, p.beside, slices.Concat(p.rounds...))
+	if err := t.cluster.provide(work, cmp.Or(p.foreignDisks, w.profile().foreignDisks), w.Seed); err != nil {
+		return err
+	}
+	if p.cold && p.trouble != nil {
+		p.trouble(t.cluster)
+	}
+	return t.cluster.preattach(p.attached)
 }
 
 func (t *trial) createLog(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
-	return os.Create(filepath.Join(dir, t.scenario.name+"."+t.driver.name+".log"))
+	return os.Create(filepath.Join(dir, t.result.Workload.Suite+"."+t.scenario.name+"."+t.driver.name+".log"))
 }
 
 func (t *trial) exercise(ctx context.Context) error {
 	caller := newSidecars(t.cluster, csi.NewControllerClient(t.process.conn))
-	if !t.scenario.cold {
+	if !t.plan.cold {
 		if err := t.warm(ctx, caller); err != nil {
 			return fmt.Errorf("warm up: %w", err)
 		}
@@ -125,13 +134,9 @@ func (t *trial) exercise(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var samples []sample
-	for _, round := range t.plan.rounds {
-		more, err := caller.runAll(ctx, round)
-		if err != nil {
-			return err
-		}
-		samples = append(samples, more...)
+	samples, err := t.work(ctx, caller)
+	if err != nil {
+		return err
 	}
 	if pause.For(ctx, idle) != nil {
 		return context.Cause(ctx)
@@ -145,6 +150,23 @@ func (t *trial) exercise(ctx context.Context) error {
 	return nil
 }
 
+// work runs what is measured.
+func (t *trial) work(ctx context.Context, caller *sidecars) (samples []sample, err error) {
+	var others sync.WaitGroup
+	defer others.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	others.Go(func() { _, _ = caller.runAll(ctx, t.plan.beside) }) // It ends in an error when it is stopped.
+	for _, round := range t.plan.rounds {
+		more, err := caller.runAll(ctx, round)
+		if err != nil {
+			return nil, err
+		}
+		samples = append(samples, more...)
+	}
+	return samples, caller.reconcile(ctx, t.plan.rest, t.plan.attached)
+}
+
 func (t *trial) warm(ctx context.Context, caller *sidecars) error {
 	for _, work := range [][]job{t.warmUp, t.plan.before} {
 		if _, err := caller.runAll(ctx, work); err != nil {
@@ -154,8 +176,15 @@ func (t *trial) warm(ctx context.Context, caller *sidecars) error {
 	if pause.For(ctx, idle) != nil {
 		return context.Cause(ctx)
 	}
+	// What a driver does once, in its first minutes, is not what it does at rest.
+	if err := caller.reconcile(ctx, t.plan.rest/5, t.plan.attached); err != nil {
+		return err
+	}
 	caller.retries.Store(0)
 	t.cluster.cloud.ResetHistory()
+	if t.plan.trouble != nil {
+		t.plan.trouble(t.cluster)
+	}
 	return t.cluster.join(t.plan.lateNodes)
 }
 
@@ -174,7 +203,9 @@ func (t *trial) read() (reading, error) {
 
 func (t *trial) record(samples []sample, before, after reading) {
 	r := &t.result
-	r.setTimes(samples, writeBudgetWait(t.plan.fewestWrites()))
+	if r.Rest = seconds(t.plan.rest); len(samples) > 0 {
+		r.setTimes(samples, writeBudgetWait(t.plan.fewestWrites()))
+	}
 	counts := t.cluster.cloud.Counts()
 	r.Calls, r.Throttled = counts.ByKind, counts.Throttled
 	r.ThrottledKinds = map[sim.CallKind]int{}
@@ -183,7 +214,7 @@ func (t *trial) record(samples []sample, before, after reading) {
 			r.ThrottledKinds[call.Kind]++
 		}
 	}
-	if t.scenario.cold {
+	if t.plan.cold {
 		before.driver.cpu = 0
 	}
 	r.CPU, r.HarnessCPU = seconds(after.driver.cpu-before.driver.cpu), seconds(after.harness.cpu-before.harness.cpu)

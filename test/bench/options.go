@@ -17,7 +17,7 @@ const usage = `Usage: bench [flags] [results.jsonl ...]
 Runs each -driver through the scenarios against a simulated Azure, and prints
 the figures side by side with those in the files. With no -driver, only prints.
 
-  bench -driver azdisk=bin/azdisk-csi -scenarios burst,swap -json kept.jsonl
+  bench -driver azdisk=bin/azdisk-csi -suites tidy -scenarios burst,swap -json kept.jsonl
   bench -driver tuned=/path/to/plugin -arg --check-disk-lun-collision=false kept.jsonl
   bench -chart chart.svg kept.jsonl
 
@@ -30,11 +30,12 @@ type driver struct {
 }
 
 type options struct {
-	drivers   []driver
-	scenarios []scenario
-	workload  workload
-	repeat    int
-	giveUp    time.Duration
+	drivers []driver
+	// suites hold only the scenarios that were asked for.
+	suites   []suite
+	workload workload
+	repeat   int
+	giveUp   time.Duration
 
 	json, chart, logs string
 	earlier           []string
@@ -50,9 +51,9 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	}
 	flags.Func("driver", "a controller to measure, as `name=path`; may be repeated", o.addDriver)
 	flags.Func("arg", "an extra `argument` for the latest -driver; may be repeated", o.addArg)
-	names := flags.String("scenarios", strings.Join(scenarioNames(), ","), "comma-separated `names` to run")
-	scale := flags.Int("scale", 1, "also run the fleet at `n` times its size")
-	flags.DurationVar(&o.workload.Update, "update", standardUpdate, "time of a VM update")
+	suiteNames := flags.String("suites", "", "comma-separated `names` of suites to run: realistic, bad-days, tidy (default: all)")
+	scenarioNames := flags.String("scenarios", "", "comma-separated `names` of scenarios to run (default: all)")
+	flags.DurationVar(&o.workload.Update, "update", 0, "time of a VM update, in place of the suite's")
 	flags.BoolVar(&o.workload.LongTail, "long-tail", false, "draw operation times from a long-tailed distribution")
 	flags.Uint64Var(&o.workload.Seed, "seed", 1, "seed of the drawn times and of the fleet's order")
 	flags.BoolVar(&o.workload.RefuseAction, "refuse-action", false, "use a role that lacks attachDetachDataDisks")
@@ -69,11 +70,11 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	switch {
 	case len(o.drivers) == 0 && len(o.earlier) == 0:
 		return o, errors.New("name a -driver to measure or a file of results to print; -help says how")
-	case o.workload.Update <= 0 || o.giveUp <= 0 || o.repeat < 1 || *scale < 1:
-		return o, errors.New("-update, -give-up, -repeat and -scale must be above zero")
+	case o.workload.Update < 0 || o.giveUp <= 0 || o.repeat < 1:
+		return o, errors.New("-update, -give-up and -repeat must be above zero")
 	}
 	var err error
-	o.scenarios, err = chooseScenarios(*names, *scale)
+	o.suites, err = chooseSuites(*suiteNames, *scenarioNames)
 	return o, err
 }
 
@@ -105,16 +106,38 @@ func (o *options) addArg(value string) error {
 	return nil
 }
 
-func chooseScenarios(names string, scale int) (chosen []scenario, err error) {
-	for name := range strings.SplitSeq(names, ",") {
-		i := slices.Index(scenarioNames(), name)
-		if i < 0 {
-			return nil, fmt.Errorf("there is no scenario %q: choose from %s", name, strings.Join(scenarioNames(), ", "))
+func chooseSuites(suiteNames, scenarioNames string) ([]suite, error) {
+	chosen, err := choose("suite", suites, suiteNames, func(s suite) string { return s.name })
+	if err != nil {
+		return nil, err
+	}
+	var all []scenario
+	for _, s := range chosen {
+		all = append(all, s.scenarios...)
+	}
+	wanted, err := choose("scenario", all, scenarioNames, func(s scenario) string { return s.name })
+	for i, s := range chosen {
+		chosen[i].scenarios = slices.DeleteFunc(slices.Clone(s.scenarios), func(s scenario) bool {
+			return !slices.ContainsFunc(wanted, func(w scenario) bool { return w.name == s.name })
+		})
+	}
+	return chosen, err
+}
+
+// choose returns the items that a comma-separated list names, or all of them if it is empty.
+func choose[T any](kind string, items []T, list string, nameOf func(T) string) ([]T, error) {
+	var known []string
+	for _, item := range items {
+		known = appendNew(known, nameOf(item))
+	}
+	names := known
+	if list != "" {
+		names = strings.Split(list, ",")
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("there is no %s %q: choose from %s", kind, name, strings.Join(known, ", "))
 		}
-		chosen = append(chosen, scenarios[i])
 	}
-	if scale > 1 {
-		chosen = append(chosen, scaledFleet(scale))
-	}
-	return chosen, nil
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !slices.Contains(names, nameOf(item)) }), nil
 }

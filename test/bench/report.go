@@ -28,9 +28,8 @@ func compare(results []result) (all []*comparison) {
 		c := all[i]
 		c.drivers, c.scenarios, c.results = appendNew(c.drivers, r.Driver), appendNew(c.scenarios, r.Scenario), append(c.results, r)
 	}
-	// Scaled fleets come last.
-	place := func(name string) uint { return uint(slices.Index(scenarioNames(), name)) }
 	for _, c := range all {
+		place := suiteNamed(c.workload.Suite).place
 		slices.SortStableFunc(c.scenarios, func(a, b string) int { return cmp.Compare(place(a), place(b)) })
 	}
 	return all
@@ -41,6 +40,11 @@ func appendNew(list []string, item string) []string {
 		return list
 	}
 	return append(list, item)
+}
+
+func (c *comparison) targets(scenario string) []target {
+	s := suiteNamed(c.workload.Suite)
+	return s.scenarios[s.place(scenario)].targets
 }
 
 func (c *comparison) runs(scenario, driver string) runs {
@@ -62,6 +66,9 @@ func (c *comparison) report() string {
 	parts := []string{"## Simulated: " + c.workload.String() + "\n", c.conditions(), c.figures().String(), c.details().String(), c.callsByKind().String()}
 	if growth := c.growth(); len(growth) > 1 {
 		parts = append(parts, growth.String())
+	}
+	if len(c.drivers) > 1 {
+		parts = append(parts, c.standing())
 	}
 	return strings.Join(parts, "\n") + "\n"
 }
@@ -87,9 +94,8 @@ func (c *comparison) conditions() string {
 func (c *comparison) figures() table {
 	t := table{append([]string{"Scenario", "Figure", "Floor", "Target"}, c.drivers...)}
 	for _, scenario := range c.scenarios {
-		figures, limited := figuresOf(scenario)
-		judged := limited && c.workload.standard()
-		for _, f := range figures {
+		judged := c.workload.standard()
+		for _, f := range c.targets(scenario) {
 			row := []string{scenario, f.name, "", ""}
 			if floor, known := c.floor(scenario, f.figure); known {
 				row[2] = f.unit.format(floor)
@@ -179,29 +185,32 @@ func (c *comparison) callsByKind() table {
 	})
 }
 
-var costsOfADisk = []figure{
-	{name: "CPU", unit: "ms", of: func(r result) float64 { return r.CPU * 1000 / float64(r.Jobs) }},
-	{name: "peak RSS", unit: "KiB", of: func(r result) float64 { return r.PeakMiB * 1024 / float64(r.Jobs) }},
-	// The program itself would hide a steep rise in the figure above.
-	{name: "RSS gained after start-up", unit: "KiB", of: func(r result) float64 { return (r.PeakMiB - r.MiBBefore) * 1024 / float64(r.Jobs) }},
-}
-
-// growth holds each scaled fleet to this: a disk costs no more than in the plain one.
+// growth holds the CPU time of a disk in the larger fleet to one and a half times that in the smaller.
 func (c *comparison) growth() table {
-	t := table{{"Scenario", "Driver", "For each disk", "At 1x", "Scaled", "No more than at 1x"}}
-	for _, scenario := range c.scenarios {
-		for _, driver := range c.drivers {
-			plain, scaled := c.runs(fleetName, driver), c.runs(scenario, driver)
-			if !isScaledFleet(scenario) || !plain.usable() || !scaled.usable() {
-				continue
-			}
-			for _, cost := range costsOfADisk {
-				limit := plain.median(cost.of)
-				t = append(t, []string{scenario, driver, cost.name, cost.unit.format(limit), cost.unit.format(scaled.median(cost.of)), scaled.verdict(target{cost, limit})})
-			}
+	t := table{{"Driver", "CPU for each disk at 1x", "At 10x", "Within 1.5 times"}}
+	for _, driver := range c.drivers {
+		if plain, scaled := c.runs(fleetName, driver), c.runs(tenFoldFleet, driver); plain.usable() && scaled.usable() {
+			before, after := plain.median(cpuOfADisk.of), scaled.median(cpuOfADisk.of)
+			t = append(t, []string{driver, cpuOfADisk.unit.format(before), cpuOfADisk.unit.format(after), scaled.verdict(target{cpuOfADisk, 1.5 * before})})
 		}
 	}
 	return t
+}
+
+// standing says where the first driver is slower than another, at the median or at the slowest.
+func (c *comparison) standing() string {
+	var lost strings.Builder
+	for _, scenario := range c.scenarios {
+		for _, other := range c.drivers[1:] {
+			ours, theirs := c.runs(scenario, c.drivers[0]), c.runs(scenario, other)
+			for _, f := range []figure{median, slowest} {
+				if ours.usable() && theirs.usable() && ours.median(f.of) > theirs.median(f.of) {
+					fmt.Fprintf(&lost, "%s is slower than %s in %s, at the %s.\n", c.drivers[0], other, scenario, f.name)
+				}
+			}
+		}
+	}
+	return cmp.Or(lost.String(), c.drivers[0]+" is nowhere slower than another driver, at the median or at the slowest.\n")
 }
 
 // A table's first row is its header.

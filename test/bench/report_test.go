@@ -9,9 +9,11 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
+var tidy = workload{Suite: "tidy"}
+
 func burst(driver string, took float64, writes int) result {
 	return result{
-		Scenario: "burst", Driver: driver, Workload: workload{Update: standardUpdate}, Jobs: 16,
+		Scenario: "burst", Driver: driver, Workload: tidy, Jobs: 16,
 		Latency: distribution{Max: took}, Floor: distribution{Min: 3, Max: 3}, Calls: map[sim.CallKind]int{sim.AttachDetach: writes},
 	}
 }
@@ -51,10 +53,10 @@ func TestFailedRunVoidsItsFigures(t *testing.T) {
 
 func TestOtherWorkloadsAreKeptApartAndNotJudged(t *testing.T) {
 	for _, w := range []workload{
-		{Update: time.Second}, {Update: standardUpdate, LongTail: true},
-		{Update: standardUpdate, RefuseAction: true}, {Update: standardUpdate, Switches: []string{"EmptyPages"}},
+		{Update: time.Second}, {LongTail: true}, {RefuseAction: true}, {Switches: []string{"EmptyPages"}},
 	} {
 		other := burst("a", 5, 1)
+		w.Suite = tidy.Suite
 		other.Workload = w
 		wantRows(t, []result{burst("a", 3.2, 1), other}, "| 3.7 s | 3.20 s, met |", "| burst | slowest | 3.00 s | | 5.00 s |")
 	}
@@ -62,15 +64,25 @@ func TestOtherWorkloadsAreKeptApartAndNotJudged(t *testing.T) {
 
 func TestStricterReadingsAreJudgedToo(t *testing.T) {
 	r := burst("a", 4, 10)
-	r.Scenario, r.StartUp, r.Calls = "big-cluster", 1, map[sim.CallKind]int{sim.GetVM: 20, sim.PollVM: 10}
-	wantRows(t, []result{r}, "| 4.00 s, met |", "with start-up | 3.00 s | 4.5 s | 5.00 s, missed |", "| 20, met |", "with polls | | 25 | 30, missed |")
+	r.Scenario, r.StartUp = "big-cluster", 1
+	wantRows(t, []result{r}, "| 4.00 s, met |", "with start-up | 3.00 s | 4.5 s | 5.00 s, missed |")
 }
 
 func TestGrowthIsJudgedForEachDisk(t *testing.T) {
-	plain := result{Scenario: fleetName, Driver: "a", Jobs: 1000, CPU: 2, MiBBefore: 30, PeakMiB: 40}
-	scaled := result{Scenario: scaledFleet(10).name, Driver: "a", Jobs: 10_000, CPU: 19, MiBBefore: 30, PeakMiB: 230}
-	wantRows(t, []result{scaled, plain},
-		"| CPU | 2.0 ms | 1.9 ms | met |", "| peak RSS | 41.0 KiB | 23.6 KiB | met |", "after start-up | 10.2 KiB | 20.5 KiB | missed |")
+	plain := result{Scenario: fleetName, Driver: "a", Workload: tidy, Jobs: 1000, CPU: 2}
+	for cpu, row := range map[float64]string{29: "| a | 2.0 ms | 2.9 ms | met |", 31: "| a | 2.0 ms | 3.1 ms | missed |"} {
+		wantRows(t, []result{{Scenario: tenFoldFleet, Driver: "a", Workload: tidy, Jobs: 10_000, CPU: cpu}, plain}, row)
+	}
+}
+
+func TestRequestsAtRestAreScaledToAnHour(t *testing.T) {
+	r := result{Scenario: "at-rest", Driver: "a", Workload: workload{Suite: "bad-days"}, Rest: 600, Calls: map[sim.CallKind]int{sim.ListDisks: 101}}
+	wantRows(t, []result{r}, "| at-rest | requests an hour | | 600 | 606, missed |")
+}
+
+func TestLosingToAnotherDriverIsSaid(t *testing.T) {
+	wantRows(t, []result{burst("a", 3.3, 1), burst("b", 3.2, 1)}, "a is slower than b in burst, at the slowest.")
+	wantRows(t, []result{burst("a", 3.2, 1), burst("b", 3.3, 1)}, "a is nowhere slower")
 }
 
 func TestChartIsWellFormedAndToScale(t *testing.T) {

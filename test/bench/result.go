@@ -31,6 +31,8 @@ type result struct {
 	BudgetWait float64 `json:"budgetWait,omitempty"`
 	StartUp    float64 `json:"startUp"`
 	Retries    int     `json:"retries"`
+	// Rest is how long the driver was watched with nothing to do.
+	Rest float64 `json:"rest,omitempty"`
 
 	Calls     map[sim.CallKind]int `json:"calls"`
 	Throttled int                  `json:"throttled"`
@@ -144,8 +146,8 @@ func loadFile(file string) (results []result, err error) {
 		if err := decoder.Decode(&r); err != nil {
 			return nil, err
 		}
-		if r.Scenario == "" || r.Driver == "" || (r.Jobs == 0 && r.Failure == "") {
-			return nil, errors.New("it was not written by -json")
+		if suiteNamed(r.Workload.Suite).place(r.Scenario) < 0 || r.Driver == "" || (r.Jobs == 0 && r.Rest == 0 && r.Failure == "") {
+			return nil, errors.New("it was not written by -json, or is of a scenario that no longer exists")
 		}
 		results = append(results, r)
 	}

@@ -9,23 +9,27 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
-// A scenario is measured with a new cloud and a new driver process.
-type scenario struct {
-	name string
-	// cold leaves out the warm-up, and counts from the start of the process.
-	cold bool
-	plan func(seed uint64) plan
-}
-
 // A plan is a cluster and the work asked of it.
 type plan struct {
 	nodes []*node
 	// lateNodes join after the warm-up.
 	lateNodes []*node
+	// cold leaves out the warm-up, and counts from the start of the process.
+	cold bool
+	// foreignDisks, if set, overrides the profile's.
+	foreignDisks int
+	// attached are attaches that were made before the driver started.
+	attached []job
 	// before is done through the driver, and is not measured.
 	before []job
+	// trouble, if set, breaks something after the warm-up.
+	trouble func(*cluster)
+	// beside runs during the rounds. It is not measured, and need not end.
+	beside []job
 	// rounds follow each other. The jobs of one run together.
 	rounds [][]job
+	// rest is how long the driver is watched with nothing to do.
+	rest time.Duration
 }
 
 // A job takes one volume through its steps, and gives one sample of latency.
@@ -58,38 +62,10 @@ type node struct {
 	name, id string
 }
 
-const (
-	fleetName = "fleet"
-	// poolSize is the most that an availability set holds.
-	poolSize = 200
-)
+// poolSize is the most that an availability set holds.
+const poolSize = 200
 
 var allKinds = []sim.NodeKind{sim.Uniform, sim.Flexible, sim.AvailabilitySet}
-
-var scenarios = []scenario{
-	{name: "single", plan: single},
-	{name: "spread", plan: spread},
-	{name: "burst", plan: func(uint64) plan { return sixteenToOneNode(0) }},
-	{name: "trickle", plan: func(uint64) plan { return sixteenToOneNode(300 * time.Millisecond) }},
-	{name: "swap", plan: swap},
-	{name: "failover", plan: failover},
-	{name: fleetName, cold: true, plan: func(seed uint64) plan { return fleet(1, seed) }},
-	{name: "big-cluster", cold: true, plan: bigCluster},
-	{name: "scale-out", plan: scaleOut},
-	{name: "calls", plan: func(uint64) plan { return wholeLives(uniformNodes(1), 1) }},
-	{name: "memory", plan: func(uint64) plan { return wholeLives(newNodes(9, allKinds), 4) }},
-}
-
-func scenarioNames() (names []string) {
-	for _, s := range scenarios {
-		names = append(names, s.name)
-	}
-	return names
-}
-
-func scaledFleet(scale int) scenario {
-	return scenario{name: fmt.Sprintf("%s-%dx", fleetName, scale), cold: true, plan: func(seed uint64) plan { return fleet(scale, seed) }}
-}
 
 // newNodes takes the kinds in turn, and fills one pool of each after another.
 func newNodes(count int, kinds []sim.NodeKind) []*node {
@@ -120,12 +96,15 @@ func attaches(nodes []*node, each int) (all []job) {
 	return all
 }
 
-func single(uint64) plan {
-	p := plan{nodes: newNodes(len(allKinds), allKinds)}
-	for _, n := range p.nodes {
-		p.rounds = append(p.rounds, jobs(n.pool, 1, step{attach, n}), jobs(n.pool, 1, step{detach, n}))
+// singles attaches and detaches one disk at a time, so many times on each kind of node.
+func singles(times int) func(uint64) plan {
+	return func(uint64) plan {
+		p := plan{nodes: newNodes(times*len(allKinds), allKinds)}
+		for i, n := range p.nodes {
+			p.rounds = append(p.rounds, jobs(fmt.Sprint("n", i), 1, step{attach, n}), jobs(fmt.Sprint("n", i), 1, step{detach, n}))
+		}
+		return p
 	}
-	return p
 }
 
 func spread(uint64) plan {
@@ -136,13 +115,19 @@ func spread(uint64) plan {
 	return plan{nodes: nodes, rounds: [][]job{attaches(nodes, 1)}}
 }
 
-func sixteenToOneNode(apart time.Duration) plan {
-	nodes := uniformNodes(1)
-	work := attaches(nodes, 16)
+// spaced starts the first job after first, and each of the others apart later.
+func spaced(work []job, first, apart time.Duration) []job {
 	for i := range work {
-		work[i].delay = time.Duration(i) * apart
+		work[i].delay = first + time.Duration(i)*apart
 	}
-	return plan{nodes: nodes, rounds: [][]job{work}}
+	return work
+}
+
+func sixteenToOneNode(apart time.Duration) func(uint64) plan {
+	return func(uint64) plan {
+		nodes := uniformNodes(1)
+		return plan{nodes: nodes, rounds: [][]job{spaced(attaches(nodes, 16), 0, apart)}}
+	}
 }
 
 func swap(uint64) plan {
@@ -158,15 +143,63 @@ func failover(uint64) plan {
 }
 
 // fleet queues the disks of 250 nodes in a random order, then those of the next 250.
-func fleet(scale int, seed uint64) plan {
+func fleet(scale int) func(uint64) plan {
 	const nodesAtOnce, disksEach = 250, 4
-	nodes := newNodes(scale*nodesAtOnce, allKinds)
-	work := attaches(nodes, disksEach)
-	random := rand.New(rand.NewPCG(seed, 0))
-	for wave := range slices.Chunk(work, nodesAtOnce*disksEach) {
-		random.Shuffle(len(wave), func(i, j int) { wave[i], wave[j] = wave[j], wave[i] })
+	return func(seed uint64) plan {
+		nodes := newNodes(scale*nodesAtOnce, allKinds)
+		work := attaches(nodes, disksEach)
+		random := rand.New(rand.NewPCG(seed, 0))
+		for wave := range slices.Chunk(work, nodesAtOnce*disksEach) {
+			random.Shuffle(len(wave), func(i, j int) { wave[i], wave[j] = wave[j], wave[i] })
+		}
+		return plan{nodes: nodes, cold: true, rounds: [][]job{work}}
 	}
-	return plan{nodes: nodes, rounds: [][]job{work}}
+}
+
+func crowded(uint64) plan {
+	nodes := uniformNodes(50)
+	return plan{nodes: nodes, rounds: [][]job{attaches(nodes, 4)}}
+}
+
+func bystander(uint64) plan {
+	nodes := uniformNodes(10)
+	return plan{
+		nodes: nodes, beside: jobs("created", 100, step{verb: create}),
+		rounds: [][]job{spaced(attaches(nodes, 1), 100*time.Millisecond, 100*time.Millisecond)},
+	}
+}
+
+func stuckPage(uint64) plan {
+	nodes := uniformNodes(8)
+	return plan{nodes: nodes, rounds: [][]job{attaches(nodes, 1)}, trouble: func(c *cluster) {
+		c.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks, sim.ListVMs, sim.ListInstances}, Effect: sim.Delay{Reply: 45 * time.Second}})
+	}}
+}
+
+// zoneOutage hangs every request about so many VMs, each of which is wanted for an attach. The five
+// healthy attaches begin once the read budget has paid for those, and the last comes as they are retried.
+func zoneOutage(vms int) func(uint64) plan {
+	return func(uint64) plan {
+		nodes := uniformNodes(vms + 5)
+		work := attaches(nodes, 1)
+		p := plan{nodes: nodes, beside: work[:vms], rounds: [][]job{spaced(work[vms:], 15*time.Second, 11500*time.Millisecond)}}
+		p.trouble = func(c *cluster) {
+			for _, n := range nodes[:vms] {
+				c.cloud.Inject(sim.Fault{Resource: n.id, Effect: sim.Delay{Request: time.Hour}})
+			}
+		}
+		return p
+	}
+}
+
+func kubernetesStalls(uint64) plan {
+	nodes := uniformNodes(1)
+	return plan{nodes: nodes, cold: true, rounds: [][]job{attaches(nodes, 1)}, trouble: func(c *cluster) { c.attachmentsHang.Store(true) }}
+}
+
+func atRest(uint64) plan {
+	nodes := newNodes(250, allKinds)
+	return plan{nodes: nodes, foreignDisks: realisticAzure.foreignDisks, attached: attaches(nodes, 4), rest: 10 * time.Minute}
 }
 
 func bigCluster(uint64) plan {
@@ -175,7 +208,7 @@ func bigCluster(uint64) plan {
 	for part := range slices.Chunk(nodes, 500) {
 		chosen = append(chosen, part[len(part)-1])
 	}
-	return plan{nodes: nodes, rounds: [][]job{attaches(chosen, 1)}}
+	return plan{nodes: nodes, cold: true, rounds: [][]job{attaches(chosen, 1)}}
 }
 
 func scaleOut(uint64) plan {

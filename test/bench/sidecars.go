@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,10 +25,11 @@ import (
 
 // The attacher's settings in upstream's chart.
 const (
-	workers     = 1000
-	callTimeout = 600 * time.Second
-	firstRetry  = time.Second
-	slowRetry   = 5 * time.Minute
+	workers      = 1000
+	callTimeout  = 600 * time.Second
+	firstRetry   = time.Second
+	slowRetry    = 5 * time.Minute
+	reconcileGap = time.Minute
 )
 
 var ext4 = &csi.VolumeCapability{
@@ -199,5 +202,48 @@ func (s *sidecars) remove(ctx context.Context, volume *corev1.PersistentVolume) 
 		return errors.New("the driver reported success, but the disk still exists")
 	}
 	s.cluster.kube.Delete(volume)
+	return nil
+}
+
+// reconcile lists the volumes once a minute for so long, as the attacher does if the driver offers that.
+func (s *sidecars) reconcile(ctx context.Context, length time.Duration, attached []job) error {
+	if length == 0 {
+		return nil
+	}
+	offered, err := s.driver.ControllerGetCapabilities(ctx, &csi.ControllerGetCapabilitiesRequest{})
+	lists := slices.ContainsFunc(offered.GetCapabilities(), func(c *csi.ControllerServiceCapability) bool {
+		return c.GetRpc().GetType() == csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES
+	})
+	for end := time.Now().Add(length); err == nil && time.Now().Before(end); {
+		next := time.Now().Add(reconcileGap)
+		if lists {
+			err = s.checkListed(ctx, attached)
+		}
+		err = cmp.Or(err, pause.For(ctx, min(time.Until(next), time.Until(end))))
+	}
+	return err
+}
+
+// checkListed fails if the list leaves out a volume that is attached. A list that fails, the attacher only logs.
+func (s *sidecars) checkListed(ctx context.Context, attached []job) error {
+	published := map[string][]string{}
+	for req := (&csi.ListVolumesRequest{}); ; {
+		reply, err := s.driver.ListVolumes(ctx, req)
+		if err != nil {
+			s.retries.Add(1)
+			return ctx.Err()
+		}
+		for _, entry := range reply.GetEntries() {
+			published[entry.GetVolume().GetVolumeId()] = entry.GetStatus().GetPublishedNodeIds()
+		}
+		if req.StartingToken = reply.GetNextToken(); req.StartingToken == "" {
+			break
+		}
+	}
+	for _, j := range attached {
+		if n := j.steps[0].node; !slices.Contains(published[s.cluster.volume(j.volume).Spec.CSI.VolumeHandle], n.name) {
+			return fmt.Errorf("ListVolumes does not have %s on %s", j.volume, n.name)
+		}
+	}
 	return nil
 }

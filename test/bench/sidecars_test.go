@@ -32,7 +32,7 @@ type toyDriver struct {
 func (d *toyDriver) write(attach, detach []string, wait bool) error {
 	err := d.cluster.cloud.StartWrite(d.node.id, attach, detach)
 	if wait {
-		time.Sleep(standardUpdate + 100*time.Millisecond)
+		time.Sleep(tidyAzure.vmWrite + 100*time.Millisecond)
 	}
 	return err
 }
@@ -55,7 +55,7 @@ func (d *toyDriver) ControllerUnpublishVolume(_ context.Context, req *csi.Contro
 func runToy(t *testing.T, d *toyDriver, verbs ...verb) ([]sample, error) {
 	t.Helper()
 	var err error
-	if d.cluster, err = newCluster(workload{Update: standardUpdate}); err != nil {
+	if d.cluster, err = newCluster(tidy); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = d.cluster.cloud.Close() })
@@ -67,7 +67,7 @@ func runToy(t *testing.T, d *toyDriver, verbs ...verb) ([]sample, error) {
 	if err := d.cluster.join([]*node{d.node}); err != nil {
 		t.Fatal(err)
 	}
-	if err := d.cluster.provide(work); err != nil {
+	if err := d.cluster.provide(work, 0, 1); err != nil {
 		t.Fatal(err)
 	}
 	return newSidecars(d.cluster, d).runAll(t.Context(), work)
