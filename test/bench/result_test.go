@@ -53,7 +53,7 @@ func TestEveryCallIsCountedOnce(t *testing.T) {
 
 func TestKeptResultsAreReadBack(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "results.jsonl")
-	want := []result{burst("a", 3.2, 1), {Scenario: "swap", Driver: "b", Failure: "wrong LUN"}}
+	want := []result{burst("a", 3.2, 1), {Scenario: "swap", Driver: "b", Workload: tidy, Failure: "wrong LUN"}}
 	for _, r := range want {
 		if err := appendResult(file, r); err != nil {
 			t.Fatal(err)
