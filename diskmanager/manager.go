@@ -1,4 +1,4 @@
-// Package diskmanager creates, copies, changes, lists and deletes managed disks
+// Package diskmanager creates, copies, changes and deletes managed disks
 // and their snapshots.
 //
 // Every change runs in an inflight.Set under the resource's key. So changes to
@@ -13,8 +13,6 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
@@ -45,12 +43,10 @@ type Config struct {
 	EdgeZone azure.ExtendedLocation
 
 	// The rest may be nil.
-	Nodes       Nodes
-	Attachments Attachments
-	Cluster     Cluster
-	Labels      Labels
-	Recorder    cluster.Recorder
-	Logger      *slog.Logger
+	Nodes    Nodes
+	Labels   Labels
+	Recorder cluster.Recorder
+	Logger   *slog.Logger
 }
 
 // Manager is safe for concurrent use.
@@ -59,8 +55,6 @@ type Manager struct {
 	client      *azure.Client
 	log         *slog.Logger
 	conversions *conversions
-	// listPages is the share of Azure's budget that listing the volumes may use.
-	listPages *rate.Limiter
 
 	// inDoubt holds the resources whose creation may have left something behind.
 	inDoubt memory[struct{}]
@@ -68,6 +62,8 @@ type Manager struct {
 	unreported memory[struct{}]
 	// copying holds the snapshots that were last seen still reading from their disk.
 	copying memory[azure.Snapshot]
+	// searched holds when each resource group was last searched for such snapshots.
+	searched memory[time.Time]
 	// groups holds the resource groups that this process has created something in.
 	groups memory[azure.Group]
 }
@@ -75,7 +71,6 @@ type Manager struct {
 // New makes no request. Close the manager to stop its background work.
 func New(config Config) *Manager {
 	m := &Manager{config: config, client: config.Client, log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
-	m.listPages = rate.NewLimiter(rate.Every(azure.RestPerDiskPage), pagesAtOnce)
 	m.conversions = newConversions(m)
 	m.conversions.resume()
 	return m

@@ -55,3 +55,12 @@ func asListed(stored azure.Snapshot) (snapshot Snapshot, firstStep bool) {
 
 // IsOf reports whether the snapshot was taken of this disk.
 func (s Snapshot) IsOf(disk azure.ID) bool { return isVolume(s.SourceVolume, disk) }
+
+// ownGroups are the cluster's group and those that this process has created something in.
+func (m *Manager) ownGroups() map[string]azure.Group {
+	groups := map[string]azure.Group{}
+	for _, group := range append(m.groups.values(), m.config.Home) {
+		groups[group.Key()] = group
+	}
+	return groups
+}

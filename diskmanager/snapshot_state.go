@@ -46,28 +46,22 @@ func isVolume(handle string, disk azure.ID) bool {
 	return err == nil && id.Equal(disk)
 }
 
-// copyReportLag is how long a copy to another region may go without a percentage before it counts as complete.
-const copyReportLag = 10 * time.Minute
-
 // copied reports whether the snapshot holds all of its data.
 func copied(s azure.Snapshot) bool {
 	state := strings.ToLower(s.AccessState)
 	switch {
-	case !s.State.Is(azure.Succeeded) || s.CopyError != "":
-		return false
-	case strings.HasPrefix(state, "available"):
-		return s.CopyPercent == nil || *s.CopyPercent >= 100
-	case state == "pending" || state == "instantaccess":
+	case !s.State.Is(azure.Succeeded) || s.CopyError != "" || state == "pending" || state == "instantaccess":
 		return false
 	case s.CopyPercent != nil:
 		return *s.CopyPercent >= 100
 	}
-	return !s.FromOtherRegion || time.Since(s.Created) > copyReportLag
+	// A new copy to another region can read as Available before it has a percentage.
+	return !s.FromOtherRegion
 }
 
 func restorable(s azure.Snapshot) bool {
-	instant := strings.HasSuffix(strings.ToLower(s.AccessState), "instantaccess") || (s.AccessState == "" && s.InstantAccessMinutes > 0 && !s.FromOtherRegion)
-	return copied(s) || (instant && s.State.Is(azure.Succeeded) && s.CopyError == "")
+	instant := strings.HasSuffix(strings.ToLower(s.AccessState), "instantaccess") || (s.AccessState == "" && s.InstantAccessMinutes > 0)
+	return copied(s) || (instant && !s.FromOtherRegion && s.State.Is(azure.Succeeded) && s.CopyError == "")
 }
 
 func stillCopying(s azure.Snapshot) bool { return !copied(s) && failureOf(s) == nil }

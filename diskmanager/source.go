@@ -117,7 +117,10 @@ func (m *Manager) awaitFilled(ctx context.Context, id azure.ID) error {
 	// A finished write leaves out the state of the copy, so it takes a read.
 	disk, err := m.Disk(ctx, id)
 	if err == nil {
-		_, err = m.awaitDisk(ctx, disk, "waiting for Azure to fill disk "+id.Name, filled)
+		_, err = m.awaitDisk(ctx, disk, "waiting for Azure to fill disk "+id.Name, func(disk azure.Disk) bool {
+			// Its source is deleted next. These SKUs are always filled in the background, so no percentage is no proof.
+			return filled(disk) && (disk.CopyPercent != nil || !SKU(disk.SKU).provisioned())
+		})
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/changedblocks"
 	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -21,6 +22,7 @@ type ControllerConfig struct {
 	// ReadOnlyCachingForInTree replaces the ReadWrite caching that Kubernetes gives in-tree volumes by default.
 	ReadOnlyCachingForInTree bool
 	Disks                    *diskmanager.Manager
+	Inventory                *inventory.Inventory
 	Health                   *health.Monitor
 	Blocks                   *changedblocks.Tracker
 	// HideVolumeList and HideSnapshotList keep the sidecars from listing.
@@ -32,7 +34,7 @@ type Controller struct {
 	csi.UnimplementedControllerServer
 	config ControllerConfig
 
-	volumePages   pager[diskmanager.Listed]
+	volumePages   pager[*csi.ListVolumesResponse_Entry]
 	snapshotPages pager[*csi.Snapshot]
 	healthPages   pager[*csi.VolumeHealth]
 }

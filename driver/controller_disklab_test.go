@@ -15,6 +15,7 @@ import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
+	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/simclient"
 	"github.com/azdisk/azdisk-csi/vmset"
@@ -31,6 +32,7 @@ type diskLab struct {
 	cloud    *sim.Cloud
 	attacher *vmset.Attacher
 	stack    bool
+	records  inventory.Records
 	// adjust, if set, edits the manager's configuration at each restart.
 	adjust func(*diskmanager.Config)
 	stop   func()
@@ -58,15 +60,17 @@ func (l *diskLab) restart() {
 	home, changes := azure.Group{Subscription: sim.Subscription, Name: sim.Group}, inflight.NewSet()
 	members := vmset.NewMembership(vmset.MembershipConfig{Client: client, Groups: []azure.Group{home}})
 	attacher := vmset.NewAttacher(vmset.Config{Client: client, Membership: members, Changes: changes})
-	managed := diskmanager.Config{Client: client, Operations: changes, Home: home, Location: sim.Location, Nodes: members, Attachments: attacher}
+	managed := diskmanager.Config{Client: client, Operations: changes, Home: home, Location: sim.Location, Nodes: members}
 	if l.adjust != nil {
 		l.adjust(&managed)
 	}
 	disks := diskmanager.New(managed)
+	volumes := inventory.New(inventory.Config{Client: client, Membership: members, Attacher: attacher, Records: l.records, Home: home})
 	l.attacher = attacher
-	l.Controller = NewController(ControllerConfig{DriverName: "disk.csi.azure.com", Disks: disks, Logger: slog.New(slog.DiscardHandler)})
+	l.Controller = NewController(ControllerConfig{DriverName: "disk.csi.azure.com", Attacher: attacher, Disks: disks, Inventory: volumes, Logger: slog.New(slog.DiscardHandler)})
 	l.stop = func() {
 		changes.Close()
+		volumes.Close()
 		disks.Close()
 		attacher.Close()
 		members.Close()

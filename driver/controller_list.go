@@ -12,19 +12,21 @@ import (
 
 // ListVolumes lists the volumes with the nodes that they are attached to.
 func (c *Controller) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := c.volumePages.page(req, "", func(v diskmanager.Listed) string { return v.Handle },
-		func() ([]diskmanager.Listed, error) { return c.config.Disks.Volumes(ctx) })
+	idOf := func(entry *csi.ListVolumesResponse_Entry) string { return entry.GetVolume().GetVolumeId() }
+	entries, next, err := c.volumePages.page(req, "", idOf, func() (entries []*csi.ListVolumesResponse_Entry, _ error) {
+		volumes, err := c.config.Inventory.Volumes(ctx)
+		for _, volume := range volumes {
+			entries = append(entries, &csi.ListVolumesResponse_Entry{
+				Volume: &csi.Volume{VolumeId: volume.Handle, CapacityBytes: volume.SizeBytes},
+				Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: volume.Nodes},
+			})
+		}
+		return entries, err
+	})
 	if err != nil {
 		return nil, err
 	}
-	reply := &csi.ListVolumesResponse{NextToken: next}
-	for _, volume := range volumes {
-		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
-			Volume: &csi.Volume{VolumeId: volume.Handle, CapacityBytes: volume.SizeBytes},
-			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: volume.Nodes},
-		})
-	}
-	return reply, nil
+	return &csi.ListVolumesResponse{Entries: entries, NextToken: next}, nil
 }
 
 // ControllerGetVolume reads one disk.

@@ -1,12 +1,15 @@
 package driver
 
 import (
+	"cmp"
 	"encoding/base64"
 	"slices"
 	"sort"
 	"strings"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
@@ -15,6 +18,8 @@ const (
 	pageTokenPrefix = "after:"
 	// listingLife is how long the later pages of a listing are served from its first read.
 	listingLife = time.Minute
+	// largestPage keeps a reply within the 4 MiB that a gRPC client accepts.
+	largestPage = 3 << 20
 )
 
 type pageRequest interface {
@@ -24,7 +29,7 @@ type pageRequest interface {
 
 // pager cuts listings into pages. A token is the last ID of its page, so it
 // outlives a restart, and no change to other items makes a page skip one.
-type pager[T any] struct {
+type pager[T proto.Message] struct {
 	mu     sync.Mutex
 	filter string
 	items  []T
@@ -51,13 +56,24 @@ func (p *pager[T]) page(req pageRequest, filter string, idOf func(T) string, lis
 		slices.SortFunc(items, func(a, b T) int { return strings.Compare(idOf(a), idOf(b)) })
 	}
 	page = items[sort.Search(len(items), func(i int) bool { return idOf(items[i]) > after }):]
-	if limit == 0 || len(page) <= limit {
+	if limit = fitting(page, cmp.Or(limit, len(page))); limit == len(page) {
 		return page, "", nil
 	}
 	if fresh {
 		p.keep(filter, items)
 	}
 	return page[:limit], base64.RawURLEncoding.EncodeToString([]byte(pageTokenPrefix + idOf(page[limit-1]))), nil
+}
+
+// fitting is how many of the items, and no more than limit, go into one reply.
+func fitting[T proto.Message](items []T, limit int) int {
+	size := 0
+	for i, item := range items {
+		if size += proto.Size(item); i == limit || (i > 0 && size > largestPage) {
+			return i
+		}
+	}
+	return len(items)
 }
 
 func (p *pager[T]) recent(filter string) []T {

@@ -5,33 +5,50 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
 // volumeRecords stands in for PersistentVolumes and VolumeAttachments.
 type volumeRecords struct {
-	handles  []string
-	attached []cluster.Attachment
-	err      error
+	mu      sync.Mutex
+	volumes []cluster.PlacedVolume
+	err     error
 }
 
-func (r *volumeRecords) VolumeHandles(context.Context) ([]string, error) { return r.handles, r.err }
-func (r *volumeRecords) Attachments(context.Context) ([]cluster.Attachment, error) {
-	return r.attached, r.err
+func (r *volumeRecords) PlacedVolumes(context.Context) ([]cluster.PlacedVolume, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.volumes), r.err
+}
+
+func (r *volumeRecords) add(handle string, nodes ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.volumes = append(r.volumes, inventory.HeldBy(handle, nodes))
+}
+
+func (r *volumeRecords) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.err = err
 }
 
 func (l *diskLab) withRecords() *volumeRecords {
 	records := &volumeRecords{}
-	l.reconfigure(func(c *diskmanager.Config) { c.Cluster = records })
+	l.records = records
+	l.restart()
 	return records
 }
 
@@ -44,6 +61,9 @@ func (l *diskLab) published(pageSize int32) map[string][]string {
 		l.ok(err)
 		if pageSize > 0 && len(reply.GetEntries()) > int(pageSize) {
 			l.Errorf("a page has %d entries", len(reply.GetEntries()))
+		}
+		if size := proto.Size(reply); size > 4<<20 {
+			l.Errorf("a page has %d bytes", size)
 		}
 		for _, entry := range reply.GetEntries() {
 			nodes[entry.GetVolume().GetVolumeId()] = entry.GetStatus().GetPublishedNodeIds()
@@ -68,24 +88,27 @@ func TestTheListNeverLosesAnAttachedVolume(t *testing.T) {
 			"https://account.blob.example/vhds/Old.vhd",
 		} {
 			l.ok(l.cloud.Attach(node.ID, handle, -1))
-			// With no handle on record, as for an inline volume.
-			records.attached = append(records.attached, cluster.Attachment{VolumeID: handle, Node: node.ComputerName})
+			records.add(handle, node.ComputerName)
 			want[handle] = []string{node.ComputerName}
 		}
 		far := l.addDisk(sim.DiskSpec{Name: "far", Subscription: otherAccount, Group: "far"})
-		records.handles = []string{home, far, sim.DiskID("deleted"), "junk"}
+		for _, handle := range []string{home, far, sim.DiskID("deleted"), "junk"} {
+			records.add(handle)
+		}
 		want[home], want[far] = []string{node.ComputerName}, nil
 		l.same("listed", l.published(2), want)
 
-		l.inject(sim.GetVM, 0, sim.Refuse{Status: http.StatusInternalServerError})
-		l.same("while the VM cannot be read", l.published(0), want)
+		l.cloud.Inject(sim.Fault{Effect: sim.Refuse{Status: http.StatusInternalServerError}})
+		time.Sleep(time.Minute)
+		l.same("while Azure cannot be read", l.published(0), want)
+		l.restart()
+		for _, handle := range []string{strings.ToUpper(home), "https://account.blob.example/vhds/Old.vhd"} {
+			l.same("nor ever was", l.published(0)[handle], want[handle])
+		}
 
-		l.inject(sim.ListDisks, 0, sim.Refuse{Status: http.StatusInternalServerError})
-		_, err := l.ListVolumes(l.Context(), &csi.ListVolumesRequest{})
-		l.refused(err, codes.Unavailable)
 		l.cloud.ClearFaults()
-		records.err = errors.New("the API is down")
-		_, err = l.ListVolumes(l.Context(), &csi.ListVolumesRequest{})
+		records.fail(errors.New("the API is down"))
+		_, err := l.ListVolumes(l.Context(), &csi.ListVolumesRequest{})
 		l.refused(err, codes.Unavailable)
 	})
 }
@@ -94,7 +117,7 @@ func TestTheListShowsDriftButNotLag(t *testing.T) {
 	inDiskLab(t, func(l *diskLab) {
 		records, node := l.withRecords(), l.addNode(sim.NodeSpec{Name: "node"})
 		id := l.addDisk(sim.DiskSpec{Name: "data"})
-		records.attached = []cluster.Attachment{{VolumeID: id, Node: "node"}}
+		records.add(id, "node")
 		l.cloud.Inject(sim.Fault{Effect: sim.DiskViewLag{By: 10 * time.Minute}})
 		l.ok(l.cloud.StartWrite(node.ID, []string{id}, nil))
 		time.Sleep(time.Minute)
@@ -114,7 +137,7 @@ func TestListingIsCheapAtAnyPageSize(t *testing.T) {
 	inDiskLab(t, func(l *diskLab) {
 		records := l.withRecords()
 		for i := range 400 {
-			records.handles = append(records.handles, l.addDisk(sim.DiskSpec{Name: fmt.Sprint("d", i), Group: []string{sim.Group, "other"}[i%2]}))
+			records.add(l.addDisk(sim.DiskSpec{Name: fmt.Sprint("d", i), Group: []string{sim.Group, "other"}[i%2]}))
 		}
 		l.same("volumes", len(l.published(7)), 400)
 		l.same("calls", l.cloud.Counts().Total(), 4)
@@ -126,16 +149,56 @@ func TestListingOftenLeavesAzuresBudgetToOthers(t *testing.T) {
 		for i := range 1000 {
 			l.addDisk(sim.DiskSpec{Name: fmt.Sprint("d", i)})
 		}
-		for began := time.Now(); time.Since(began) < 3*time.Minute; {
-			l.same("volumes", len(l.published(0)), 1000)
-		}
-		if counts := l.cloud.Counts(); counts.Throttled > 0 || counts.Of(sim.ListDisks) > 120 {
-			l.Errorf("%d pages were listed in three minutes, and %d throttled", counts.Of(sim.ListDisks), counts.Throttled)
-		}
 		hurried, cancel := context.WithTimeout(l.Context(), time.Second)
 		defer cancel()
 		_, err := l.ListVolumes(hurried, &csi.ListVolumesRequest{})
-		l.refused(err, codes.Unavailable, "list less often")
+		l.refused(err, codes.Unavailable, "ask again")
+		for began := time.Now(); time.Since(began) < 3*time.Minute; time.Sleep(5 * time.Second) {
+			l.same("volumes", len(l.published(0)), 1000)
+		}
+		if counts := l.cloud.Counts(); counts.Throttled > 0 || counts.Total() > 24 {
+			l.Errorf("three minutes cost %+v", counts)
+		}
+	})
+}
+
+func TestTheListShowsAtOnceWhatTheControllerHasChanged(t *testing.T) {
+	inDiskLab(t, func(l *diskLab) {
+		records, node := l.withRecords(), l.addNode(sim.NodeSpec{Name: "node"})
+		for i := range 30 {
+			records.add(l.addDisk(sim.DiskSpec{Name: fmt.Sprint("d", i)}))
+		}
+		id := sim.DiskID("d0")
+		// The page shows the disk as it was, and arrives after the changes.
+		l.inject(sim.ListDisks, 1, sim.Delay{Reply: 30 * time.Second})
+		l.published(0)
+		l.ok(l.grow(id, 20))
+		_, err := l.ControllerPublishVolume(l.Context(), &csi.ControllerPublishVolumeRequest{
+			VolumeId: id, NodeId: node.ComputerName, VolumeCapability: blockAccess(csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER),
+		})
+		l.ok(err)
+		l.ok(l.remove(sim.DiskID("d1")))
+		created := l.create(askVolume("new", 10, nil)).GetVolumeId()
+		time.Sleep(20 * time.Second)
+		l.cloud.ResetHistory()
+		reply, err := l.ListVolumes(l.Context(), &csi.ListVolumesRequest{})
+		first, last := reply.GetEntries()[0], reply.GetEntries()[len(reply.GetEntries())-1]
+		l.same("the changed disk", []any{first.GetVolume().GetCapacityBytes(), first.GetStatus().GetPublishedNodeIds(), err}, []any{20 * oneGiB, "[node]", nil})
+		l.same("volumes, and the last", []any{len(reply.GetEntries()), last.GetVolume().GetVolumeId()}, []any{30, created})
+		l.same("requests", l.cloud.Counts().Total(), 0)
+	})
+}
+
+func TestAGroupOf25000DisksIsListedWithinGRPCsLimit(t *testing.T) {
+	inDiskLabWith(t, sim.Options{PageSize: 1000}, func(l *diskLab) {
+		const disks = 25_000
+		for i := range disks {
+			l.addDisk(sim.DiskSpec{Name: fmt.Sprintf("%070d", i)})
+		}
+		l.same("with no orchestrator", len(l.published(0)), disks)
+		l.withRecords().add(sim.DiskID(fmt.Sprintf("%070d", 1)))
+		l.cloud.ResetHistory()
+		l.same("with one", []int{len(l.published(0)), l.cloud.Counts().Total()}, []int{1, 1})
 	})
 }
 

@@ -37,6 +37,9 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.Contr
 	attachment, err := c.config.Attacher.Attach(ctx, vmset.AttachRequest{
 		Volume: volume, Node: req.GetNodeId(), Caching: caching, Shared: spansNodes(req.GetVolumeCapability()),
 	})
+	if err != nil && !volume.IsVHD() {
+		err = c.config.Disks.ExplainAttach(ctx, volume.Disk, err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -49,7 +49,7 @@ func (a *Attacher) attach(ctx context.Context, member Member, want AttachRequest
 		return place.submit(ctx, r)
 	}
 	var err error
-	if r.disk, err = a.attachableDisk(ctx, want.Volume); err != nil {
+	if r.disk, err = a.diskToAttach(ctx, want); err != nil {
 		place.cancel()
 		return Attachment{}, err
 	}
@@ -73,6 +73,21 @@ func (a *Attacher) attach(ctx context.Context, member Member, want AttachRequest
 		}
 	}
 	return attachment, err
+}
+
+// diskToAttach is an attach's first read of its disk. Among thousands of attaches, the orchestrator
+// hands each over long after it was asked for, and a list may have shown the disk meanwhile.
+func (a *Attacher) diskToAttach(ctx context.Context, want AttachRequest) (diskFacts, error) {
+	if a.cluster == nil {
+		return a.attachableDisk(ctx, want.Volume)
+	}
+	if since, pending := a.cluster.AskedSince(want.Node, want.Volume.String()); pending {
+		// Only the plain case is taken on a list's word. Anything that would stop or delay the attach is read afresh.
+		if disk, listed := a.client.ListedDisk(want.Volume.Disk, since); listed && disk.State.Is(azure.Succeeded) && len(disk.Holders) == 0 {
+			return diskFacts{Disk: disk, read: true}, nil
+		}
+	}
+	return a.attachableDisk(ctx, want.Volume)
 }
 
 func (a *Attacher) attachableDisk(ctx context.Context, volume azure.Volume) (diskFacts, error) {

@@ -106,7 +106,7 @@ func NewAttacher(config Config) *Attacher {
 			log:        log,
 			metrics:    newMetrics(config.Metrics),
 			routes:     &routes{azureStack: config.Client.IsAzureStack(), scopes: map[routeScope]*routeState{}},
-			sizes:      &sizes{client: config.Client, log: log, reading: inflight.NewSet(), regions: map[string]regionSizes{}},
+			sizes:      &sizes{client: config.Client, log: log, regions: map[string]regionSizes{}},
 			placements: &placements{recent: map[string]map[string]placement{}},
 		},
 		members:   config.Membership,
@@ -115,6 +115,8 @@ func NewAttacher(config Config) *Attacher {
 		abandoned: map[[2]string]sighting{},
 	}
 	a.lifetime, a.stop = context.WithCancel(azure.WithPriority(context.Background(), azure.Urgent))
+	// Only a running queue calls this, so Close is not yet past its wait.
+	a.sizes.background = func(work func(context.Context)) { a.workers.Go(func() { work(a.lifetime) }) }
 	a.TakeOver()
 	return a
 }
@@ -129,7 +131,6 @@ func (a *Attacher) Close() {
 	a.stop()
 	a.mu.Unlock()
 	a.workers.Wait()
-	a.sizes.reading.Close()
 }
 
 // announce takes a place in an instance's queue, which it starts if need be.

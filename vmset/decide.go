@@ -37,7 +37,7 @@ func (q *queue) decide(ctx context.Context, v view) plan {
 	p := planner{view: v, requests: q.open(), memory: &q.memory, forceAfter: q.forceAfter, canRedrive: !q.routes.refused(q.id, azure.ByUpdate)}
 	var claims []cluster.Claim
 	if i := slices.IndexFunc(p.requests, func(r *request) bool { return r.goal == attached }); i >= 0 {
-		p.size = q.sizes.of(ctx, v.VM)
+		p.size = q.sizes.of(v.VM)
 		claims = q.claims(ctx, p.requests[i].member.Node)
 	}
 	limit := p.size.MaxDataDisks

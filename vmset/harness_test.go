@@ -315,8 +315,10 @@ type fakeCluster struct {
 	nodes  map[string]cluster.Node
 	claims map[string][]cluster.Claim
 	usage  cluster.Usage
-	down   bool
-	events []cluster.Event
+	// askedSince, if set, is when every attach was asked for.
+	askedSince time.Time
+	down       bool
+	events     []cluster.Event
 }
 
 var errClusterDown = errors.New("the API is down")
@@ -363,6 +365,11 @@ func (f *fakeCluster) Claims(_ context.Context, node string, skip func(int) bool
 		claims = slices.DeleteFunc(slices.Clone(f.claims[node]), func(c cluster.Claim) bool { return skip(c.LUN) })
 	})
 	return claims, err
+}
+
+func (f *fakeCluster) AskedSince(string, string) (since time.Time, pending bool) {
+	f.edit(func() { since = f.askedSince })
+	return since, !since.IsZero()
 }
 
 func (f *fakeCluster) Usage(context.Context, string, string) (usage cluster.Usage, err error) {

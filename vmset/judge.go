@@ -3,6 +3,8 @@ package vmset
 import (
 	"context"
 	"errors"
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -36,10 +38,10 @@ func (q *queue) judge(ctx context.Context, v view) {
 		q.each(open, failure, q.postpone)
 	case !failure.Accepted && moved(failed.change.VM, v.VM):
 		q.each(open, failure, q.again)
-	case failure.Cause == azure.CauseTooManyDisks && q.sizes.of(ctx, v.VM).MaxDataDisks > 0 && open[0].setbacks < passingBackoff.Retries:
+	case failure.Cause == azure.CauseTooManyDisks && q.sizes.of(v.VM).MaxDataDisks > 0 && open[0].setbacks < passingBackoff.Retries:
 		// By the size's own limit there was room, so the read may trail someone else's attach.
 		q.each(open, failure, q.postpone)
-	case concernsWholeVM(failure, open):
+	case concernsWholeVM(failure, open) || deniesInheritedKeys(failure, v.VM, open):
 		err := explain(failure, v)
 		q.each(open, err, func(r *request, err error) { q.blame(r, v, err) })
 	case q.findObstacles(ctx, v, failed, failure, open):
@@ -78,7 +80,7 @@ func moved(planned, now azure.VM) bool {
 // concernsWholeVM reports whether a failure would meet any disk, so that looking for a culprit would only waste writes.
 func concernsWholeVM(failure *azure.Error, trial []*request) bool {
 	switch failure.Cause {
-	case azure.CauseDenied, azure.CauseUnauthenticated, azure.CauseUnsupported, azure.CauseGuest:
+	case azure.CauseDenied, azure.CauseDenyAssignment, azure.CauseUnauthenticated, azure.CauseUnsupported, azure.CauseGuest:
 		return true
 	case azure.CauseLocked:
 		return len(named(failure, trial)) == 0
@@ -89,6 +91,15 @@ func concernsWholeVM(failure *azure.Error, trial []*request) bool {
 // deniesVMLinks reports a missing right on the VM's network or identity, which an update of the whole VM needs.
 func deniesVMLinks(failure *azure.Error) bool {
 	return failure.Cause == azure.CauseLinkedDenied && (failure.Names("Microsoft.Network") || failure.Names("Microsoft.ManagedIdentity"))
+}
+
+// deniesInheritedKeys reports a missing right on the OS disk's key set, which every disk with none of its own inherits.
+func deniesInheritedKeys(failure *azure.Error, vm azure.VM, trial []*request) bool {
+	return namesKeysOf(failure, vm) && !slices.ContainsFunc(trial, func(r *request) bool { return r.goal != attached || r.disk.EncryptionSetID != "" })
+}
+
+func namesKeysOf(failure *azure.Error, vm azure.VM) bool {
+	return failure.Cause == azure.CauseLinkedDenied && vm.OSDiskEncryptionSetID != "" && failure.Names(path.Base(vm.OSDiskEncryptionSetID))
 }
 
 // named returns the requests whose disk, or whose disk's key, the failure mentions.
@@ -245,6 +256,9 @@ func explain(failure *azure.Error, v view) error {
 	if failure.Cause == azure.CauseGuest && v.Runtime != nil && len(v.Runtime.FailedExtensions) > 0 {
 		return fault.Unavailable.Errorf("extension %s fails every update of VM %s; repair or remove it: %w",
 			strings.Join(v.Runtime.FailedExtensions, ", "), v.ID.ShortName(), failure)
+	}
+	if namesKeysOf(failure, v.VM) {
+		return fmt.Errorf("a data disk inherits the key set of its VM's OS disk; grant Microsoft.Compute/diskEncryptionSets/read on %s: %w", v.OSDiskEncryptionSetID, failure)
 	}
 	return asVMFailure(failure)
 }

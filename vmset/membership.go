@@ -179,6 +179,11 @@ func (m *Membership) Exists(ctx context.Context, name string) (bool, error) {
 	return err == nil, err
 }
 
+// ReadVM reads a VM through its VMSet.
+func (m *Membership) ReadVM(ctx context.Context, id azure.ID, depth azure.Depth) (azure.VM, error) {
+	return setOf(m.config.Client, id).Read(ctx, id, depth)
+}
+
 // read reads a node's VM, and looks again if a cached match turns out to be stale.
 func (m *Membership) read(ctx context.Context, name string, depth azure.Depth) (azure.VM, error) {
 	return withMember(ctx, m, name, false, func(member Member) (azure.VM, error) {

@@ -8,18 +8,6 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 )
 
-// These tags mark the disks that a Kubernetes volume driver made, this one or its predecessors.
-const createdByValue = "kubernetes-azure-dd"
-
-var createdByTags = []string{"k8s-azure-created-by", "created-by"}
-
-func madeByKubernetes(disk azure.Disk) bool {
-	return slices.ContainsFunc(createdByTags, func(name string) bool {
-		text, _ := azure.Tag(disk.Tags, name)
-		return text == createdByValue
-	})
-}
-
 // findObstacles looks among the VM's other disks for the cause of a failed write.
 // If it finds any, it has them cleared and the write's requests tried again.
 func (q *queue) findObstacles(ctx context.Context, v view, failed *failedWrite, failure *azure.Error, open []*request) bool {
@@ -86,7 +74,7 @@ func (q *queue) inspect(ctx context.Context, v view, node string, entry azure.Da
 	facts.handout = q.handoutOf(ctx, v, node, entry)
 	// Nobody asked about this disk, and its owner may keep no attachment record. So the lack of one is not enough.
 	disowned := v.Runtime.Disk(entry.Name) == azure.DiskFailed || !facts.HeldBy(v.ID)
-	return facts, facts.missing || (unproven && (known.unconfirmed || (madeByKubernetes(facts.Disk) && disowned && neverArrived(v.VM, entry, facts))))
+	return facts, facts.missing || (unproven && (known.unconfirmed || (facts.MadeByKubernetes() && disowned && neverArrived(v.VM, entry, facts))))
 }
 
 // dropObstacles ends the queue's own requests once their reason is gone, since their disks may be in use again.

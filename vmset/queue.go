@@ -50,6 +50,7 @@ type queue struct {
 	failed *failedWrite
 	// lastBlame is the code for which a disk was last singled out, until a write succeeds.
 	lastBlame string
+	fallback  fallback
 }
 
 // ticket is a place in the queue for a request that is not ready yet.
@@ -100,6 +101,9 @@ func (q *queue) run(ctx context.Context, retire func() bool) {
 		wait, idle := recordLife, true
 		for _, r := range q.open() {
 			wait, idle = min(wait, time.Until(r.notBefore)), false
+		}
+		if idle {
+			q.fallback = fallback{}
 		}
 		if wait <= 0 || expected {
 			q.round(ctx)

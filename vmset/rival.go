@@ -118,7 +118,7 @@ func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.I
 // has no record of wanting it on that node, and the node, alive, has for a while not reported using it.
 func (a *Attacher) provenAbandoned(ctx context.Context, disk azure.Disk, holder azure.ID, node string) bool {
 	unused := false
-	if a.cluster != nil && madeByKubernetes(disk) {
+	if a.cluster != nil && disk.MadeByKubernetes() {
 		usage, err := a.cluster.Usage(ctx, node, disk.ID.String())
 		unused = err == nil && usage.NodeReady && !usage.Wanted && !usage.InUse
 	}

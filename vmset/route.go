@@ -14,7 +14,7 @@ const (
 	// refusalMemory is how long a refused route is left alone before it is tried again.
 	refusalMemory = 15 * time.Minute
 	// probeLimit is how long writes wait to hear whether the action works.
-	probeLimit = 2 * time.Second
+	probeLimit = 500 * time.Millisecond
 )
 
 // routes remembers which way of writing to VMs is open. The action is better:
@@ -35,9 +35,9 @@ type routeState struct {
 	refusedAt map[azure.Route]time.Time
 	// actionWorks is true once Azure has accepted the action here.
 	actionWorks bool
-	// strange is the error, one that we have no rule for, for which the action counts as refused.
-	strange *azure.Error
-	// strangeClearedAt is when such an error last proved to be about the change and not the action.
+	// actionRefusal is the error for which the action counts as refused.
+	actionRefusal *azure.Error
+	// strangeClearedAt is when an error that we have no rule for last proved to be about the change and not the action.
 	strangeClearedAt time.Time
 	// probe is closed when the first action has been answered.
 	probe chan struct{}
@@ -108,8 +108,15 @@ func (r *routes) choose(ctx context.Context, id azure.ID, next plan) (route azur
 	}
 }
 
+// A fallback is what one queue has learned of the update, as the stand-in for an action that Azure refused.
+type fallback struct {
+	// denied is true once the update has been refused too. It is forgotten when the queue's callers have their answers.
+	denied bool
+}
+
 // learn takes in Azure's first answer to a write, and reports whether to plan it again for the other route.
-func (r *routes) learn(id azure.ID, sent plan, err error) (reroute bool) {
+// If both routes are shut, it adds that to the error.
+func (r *routes) learn(id azure.ID, sent plan, err error, tried *fallback) (reroute bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, route := r.state(id), sent.change.Route
@@ -117,14 +124,28 @@ func (r *routes) learn(id azure.ID, sent plan, err error) (reroute bool) {
 	switch {
 	case err == nil:
 		delete(s.refusedAt, route)
-		s.actionWorks, s.strange = s.actionWorks || route == azure.ByAction, nil
+		s.actionWorks = s.actionWorks || route == azure.ByAction
 		return false
 	case failure == nil || r.azureStack:
 		return false
-	case route == azure.ByAction:
-		return s.actionRefused(failure, len(named(failure, sent.trial)) > 0)
+	case route == azure.ByUpdate:
+		return s.updateRefused(id, failure, tried)
+	case tried.denied:
+		if failure.Cause == azure.CauseOther && !s.actionWorks {
+			failure.Note = "if Azure does not offer attachDetachDataDisks here, " + grantForUpdate(id)
+		}
+		return false
 	}
-	return s.updateRefused(failure)
+	return s.actionRefused(failure, len(named(failure, sent.trial)) > 0)
+}
+
+// grantForUpdate names the right that an update of the whole VM takes.
+func grantForUpdate(id azure.ID) string {
+	kind := "virtualMachines"
+	if id.ScaleSet != "" {
+		kind = "virtualMachineScaleSets/virtualMachines"
+	}
+	return "the driver must update the whole VM: grant Microsoft.Compute/" + kind + "/write and the rights to join its network, as in role-vm-update.json"
 }
 
 func (s *routeState) actionRefused(failure *azure.Error, namesDisk bool) (reroute bool) {
@@ -134,32 +155,37 @@ func (s *routeState) actionRefused(failure *azure.Error, namesDisk bool) (rerout
 	if !strange && failure.Cause != azure.CauseDenied && failure.Cause != azure.CauseUnsupported {
 		return false
 	}
-	if s.refused(azure.ByUpdate) {
-		// Both are shut. Try both again next time, so that a new grant works at once.
-		clear(s.refusedAt)
-		return false
-	}
-	s.refusedAt[azure.ByAction], s.actionWorks, s.strange = time.Now(), false, nil
-	if strange {
-		s.strange = failure
-	}
+	// The update may have been granted since it was last refused.
+	delete(s.refusedAt, azure.ByUpdate)
+	s.refusedAt[azure.ByAction], s.actionWorks, s.actionRefusal = time.Now(), false, failure
 	return true
 }
 
-func (s *routeState) updateRefused(failure *azure.Error) (reroute bool) {
+func (s *routeState) updateRefused(id azure.ID, failure *azure.Error, tried *fallback) (reroute bool) {
 	denied := failure.Cause == azure.CauseDenied || deniesVMLinks(failure)
+	first := s.actionRefusal
 	switch {
-	case s.strange != nil && (denied || (failure.Code == s.strange.Code && failure.Message == s.strange.Message)):
-		delete(s.refusedAt, azure.ByAction)
-		s.strange, s.strangeClearedAt = nil, time.Now()
-		// The action's own answer says more than a denial of the stand-in.
-		return denied
-	case denied && s.refused(azure.ByAction):
-		delete(s.refusedAt, azure.ByAction)
-	case denied && !s.refused(azure.ByUpdate):
+	case first == nil || s.actionWorks:
 		// The update was chosen for this change's sake. The planner may have another way.
-		s.refusedAt[azure.ByUpdate] = time.Now()
-		return true
+		if reroute = denied && !s.refused(azure.ByUpdate); reroute {
+			s.refusedAt[azure.ByUpdate] = time.Now()
+		}
+		return reroute
+	case !denied && (first.Cause != azure.CauseOther || failure.Code != first.Code || failure.Message != first.Message):
+		return false
 	}
-	return false
+	// The update is no way out. Both are tried again by the next call, so that a new grant works at once.
+	delete(s.refusedAt, azure.ByAction)
+	switch {
+	case !denied:
+		s.strangeClearedAt = time.Now()
+	case first.Cause == azure.CauseOther:
+		// The action's refusal may be about one of the disks, which the queue goes on to find.
+		reroute, tried.denied = !tried.denied, true
+	case first.Cause == azure.CauseDenied:
+		failure.Note = "attachDetachDataDisks/action, which needs no right on the network, was denied first: grant that instead"
+	default:
+		failure.Note = "Azure does not offer attachDetachDataDisks here, so " + grantForUpdate(id)
+	}
+	return reroute
 }

@@ -119,7 +119,7 @@ func (q *queue) usable(v view, before azure.VM) bool {
 
 func (q *queue) send(ctx context.Context, next plan, tried func()) {
 	op, err := q.set.Apply(ctx, next.change)
-	if q.routes.learn(q.id, next, err) {
+	if q.routes.learn(q.id, next, err, &q.fallback) {
 		// The other route is tried at once, and nobody is to blame.
 		q.log.InfoContext(ctx, "changing route for VM writes", "vm", q.id.ShortName(), "refused", next.change.Route, "error", err)
 		return
@@ -246,10 +246,7 @@ func (q *queue) confirm(done plan, op *azure.VMOperation) bool {
 			return false
 		}
 	}
-	remaining := slices.Concat(change.VM.DataDisks, change.Attach)
 	for _, detachment := range change.Detach {
-		key := detachment.Volume.Key()
-		remaining = slices.DeleteFunc(remaining, func(disk azure.DataDisk) bool { return disk.Volume.Key() == key })
 		if r := q.find(detachment.Volume); r != nil && r.goal == detached {
 			q.succeed(r, change.VM, 0)
 		} else {
@@ -257,7 +254,7 @@ func (q *queue) confirm(done plan, op *azure.VMOperation) bool {
 			q.placements.note(detachment.Volume, q.id, detached)
 		}
 	}
-	q.memory.seeLUNs(remaining)
+	q.memory.seeLUNs(change.Result())
 	for _, r := range done.trial {
 		if entry, ok := azure.FindDataDisk(change.Attach, r.volume); ok {
 			q.succeed(r, change.VM, entry.LUN)

@@ -95,8 +95,7 @@ func (p *plugin) newController(ctx context.Context, cloud *config.Config, client
 	var loops []loop
 	if p.kube != nil {
 		watcher := p.kube.Watch(ctx)
-		parts.Cluster, parts.Records, parts.Labels, parts.Events = watcher, watcher, p.kube, p.kube.Recorder(ctx)
-		parts.Placements = watcher
+		parts.Cluster, parts.Placements, parts.Labels, parts.Events = watcher, watcher, p.kube, p.kube.Recorder(ctx)
 		if fencer := p.newFencer(client, watcher, parts.Events); fencer != nil {
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)
 		}

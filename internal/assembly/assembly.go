@@ -18,6 +18,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
+	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -28,7 +29,6 @@ type Options struct {
 
 	// These are nil without an orchestrator.
 	Cluster    cluster.View
-	Records    diskmanager.Cluster
 	Labels     diskmanager.Labels
 	Placements health.Cluster
 	Events     cluster.Recorder
@@ -53,8 +53,9 @@ type Controller struct {
 	Disks      *diskmanager.Manager
 	Health     *health.Monitor
 
-	changes *inflight.Set
-	blocks  *changedblocks.Tracker
+	changes   *inflight.Set
+	inventory *inventory.Inventory
+	blocks    *changedblocks.Tracker
 }
 
 // NewController makes no request.
@@ -72,17 +73,20 @@ func NewController(o Options) *Controller {
 	c.Disks = diskmanager.New(diskmanager.Config{
 		Options: o.Disks, Client: o.Client, Operations: c.changes, Home: groups[0], Location: o.Cloud.Location,
 		EdgeZone: azure.ExtendedLocation{Name: o.Cloud.ExtendedLocationName, Type: o.Cloud.ExtendedLocationType},
-		Nodes:    c.Membership, Attachments: c.Attacher, Cluster: o.Records, Labels: o.Labels, Recorder: o.Events, Logger: log,
+		Nodes:    c.Membership, Labels: o.Labels, Recorder: o.Events, Logger: log,
+	})
+	c.inventory = inventory.New(inventory.Config{
+		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], Logger: log,
 	})
 	c.Health = health.NewMonitor(health.Config{
-		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Disks: c.Disks,
+		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Disks: c.Disks, Inventory: c.inventory,
 		Cluster: o.Placements, Events: o.Events, Logger: log, Metrics: o.Metrics,
 	})
 	c.blocks = changedblocks.New(o.Client, c.Disks, log)
 	service := o.Service
 	service.DriverName, service.Logger = cmp.Or(service.DriverName, driver.DefaultName), log
 	service.Attacher, service.Membership, service.Disks, service.Health = c.Attacher, c.Membership, c.Disks, c.Health
-	service.Blocks = c.blocks
+	service.Blocks, service.Inventory = c.blocks, c.inventory
 	c.Service = driver.NewController(service)
 	return c
 }
@@ -99,6 +103,7 @@ func NodeGroups(cloud *config.Config) []azure.Group {
 // Close ends all that the controller has running. The client stays open.
 func (c *Controller) Close() {
 	c.changes.Close()
+	c.inventory.Close()
 	c.Disks.Close()
 	c.Attacher.Close()
 	c.Membership.Close()

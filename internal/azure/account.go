@@ -29,12 +29,16 @@ func (p Permissions) Allow(action string) bool {
 	})
 }
 
-// Permissions lists what the signed-in principal may do in a group.
-func (c *Client) Permissions(ctx context.Context, group Group) (Permissions, error) {
+// Permissions lists what the signed-in principal may do in a group or, if it has a name, on a resource.
+func (c *Client) Permissions(ctx context.Context, scope ID) (Permissions, error) {
+	path := scope.Group.String()
+	if scope.Name != "" {
+		path = scope.String()
+	}
 	// This version is old enough for every cloud.
-	path := escapedPath(group.String()) + "/providers/Microsoft.Authorization/permissions?api-version=2015-07-01"
+	list := listing{call{api: apiListPermissions, resource: scope}, escapedPath(path) + "/providers/Microsoft.Authorization/permissions?api-version=2015-07-01"}
 	var roles Permissions
-	err := listRaw(ctx, c, &call{api: apiListPermissions, resource: ID{Group: group}}, path, func(role Permission) { roles = append(roles, role) })
+	err := visit(ctx, c, list, func(role Permission) { roles = append(roles, role) })
 	return roles, err
 }
 
@@ -50,9 +54,9 @@ func (c *Client) Quotas(ctx context.Context, subscription, location string) ([]Q
 		Name                struct{ Value string }
 		CurrentValue, Limit int64
 	}
-	path := computePath(subscription, "locations/"+url.PathEscape(location)+"/usages?api-version="+url.QueryEscape(c.versions.VirtualMachines))
+	list := computeListing(apiListUsages, subscription, "locations/"+url.PathEscape(location)+"/usages?api-version="+url.QueryEscape(c.versions.VirtualMachines))
 	var quotas []Quota
-	err := listRaw(ctx, c, &call{api: apiListUsages, resource: ID{Group: Group{Subscription: subscription}}}, path, func(item usage) {
+	err := visit(ctx, c, list, func(item usage) {
 		quotas = append(quotas, Quota{Name: item.Name.Value, Used: item.CurrentValue, Limit: item.Limit})
 	})
 	return quotas, err
@@ -65,13 +69,8 @@ func (c *Client) DiskSKUs(ctx context.Context, subscription, location string) ([
 		ResourceType, Name string
 		Restrictions       []restriction
 	}
-	query := url.Values{"api-version": {"2021-07-01"}, "$filter": {"location eq '" + location + "'"}}
-	if c.azureStack {
-		query.Set("api-version", "2017-09-01")
-	}
 	var names []string
-	list := &call{api: apiListSKUs, resource: ID{Group: Group{Subscription: subscription}}}
-	err := listRaw(ctx, c, list, computePath(subscription, "skus?"+strings.ReplaceAll(query.Encode(), "+", "%20")), func(item sku) {
+	err := visit(ctx, c, c.skuListing(subscription, location), func(item sku) {
 		if item.ResourceType == string(TypeDisk) && !slices.Contains(item.Restrictions, restriction{"Location"}) {
 			names = append(names, item.Name)
 		}

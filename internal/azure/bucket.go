@@ -1,103 +1,71 @@
 package azure
 
 import (
-	"math"
 	"slices"
 	"time"
 )
 
-// bucket mirrors one of Azure's token buckets. The budget's mutex guards it.
+// bucket mirrors one of Resource Manager's token buckets. The budget's mutex guards it.
 //
-// A token leaves the bucket when the reply arrives, the latest moment at which
-// Azure can have counted it, and is held back from others until then. So our
-// level less inFlight never exceeds Azure's, however long a request travels.
+// A token is gone once it is taken, so a request that hangs holds nothing that others need.
 type bucket struct {
-	size  float64
-	level float64
-	// perSecond is the refill of a smooth bucket. At 0, the bucket instead
-	// gains size/minutesToFill once a minute, as the providers' buckets do.
-	perSecond     float64
-	minutesToFill float64
-	refilled      time.Time
+	// documented is the published size. A reply can show that size is larger.
+	documented, size float64
+	perSecond        float64
+	level            float64
+	refilled         time.Time
+	closedUntil      time.Time
+	// taken and answered count requests, to tell how many a reply's header may not know of.
+	taken, answered int
 
-	closedUntil time.Time
-	inFlight    int
-	// spent counts replies, to tell how many a header does not know of.
-	spent int
-
-	waiters [Urgent + 1][]*waiter
+	waiters [aheadOfQueue + 1][]waiter
 	alarm   *time.Timer
 }
 
-type waiter struct {
-	// answer gets 0 for a token, or how long the bucket stays closed.
-	answer chan time.Duration
+// A waiter gets 0 for a token, or else how long the bucket stays closed.
+type waiter chan time.Duration
+
+// headroom is the share of a bucket that each priority leaves alone, so that a burst
+// of attaches finds tokens. Even they leave a little, since requests overtake each other.
+var headroom = [...]float64{Background: 0.3, Normal: 0.1, Urgent: 0.05, aheadOfQueue: 0.05}
+
+func newBucket(class requestClass) *bucket {
+	size, perSecond := 200.0, 10.0
+	if class == classRead {
+		size, perSecond = 250, 25
+	}
+	return &bucket{documented: size, size: size, level: size, perSecond: perSecond, refilled: time.Now()}
 }
-
-// maxInFlight bounds the requests of one class that are on the wire, and with
-// them the damage that a burst does before the first reply corrects the level.
-const maxInFlight = 48
-
-// headroom is the share of a smooth bucket that each priority leaves alone, so
-// that a burst of attaches finds tokens. Even they leave a little to other
-// clients of the same principal.
-var headroom = [...]float64{Background: 0.3, Normal: 0.1, Urgent: 0.02}
-
-func (b *bucket) smooth() bool { return b.perSecond > 0 }
 
 func (b *bucket) refill(now time.Time) {
-	if b.smooth() {
-		b.level += b.perSecond * now.Sub(b.refilled).Seconds()
-		b.refilled = now
-	} else if minutes := int(now.Sub(b.refilled) / time.Minute); minutes > 0 {
-		b.level += float64(minutes) * math.Ceil(b.size/b.minutesToFill)
-		b.refilled = b.refilled.Add(time.Duration(minutes) * time.Minute)
-	}
-	if b.level >= b.size {
-		b.level, b.refilled = b.size, now
-	}
+	b.level = min(b.size, b.level+b.perSecond*now.Sub(b.refilled).Seconds())
+	b.refilled = now
 }
 
-// spare is how many tokens this priority could take now.
-func (b *bucket) spare(priority Priority) float64 {
-	spare := b.level - float64(b.inFlight)
-	if b.smooth() {
-		spare -= headroom[priority] * b.size
-	}
-	return spare
-}
-
-// delay is how long this priority must wait for a token, if no reply frees one.
+// delay is how long this priority must wait for a token.
 func (b *bucket) delay(now time.Time, priority Priority) time.Duration {
 	b.refill(now)
-	lacking := 1 - b.spare(priority)
-	switch {
-	case now.Before(b.closedUntil):
-		return b.closedUntil.Sub(now)
-	case b.smooth() && b.inFlight >= maxInFlight:
-		return time.Minute
-	case lacking <= 0:
-		return 0
-	case b.smooth():
-		return time.Duration(lacking/b.perSecond*float64(time.Second)) + time.Millisecond
-	default:
-		return b.refilled.Add(time.Minute).Sub(now)
+	var refilling time.Duration
+	if lacking := 1 + headroom[priority]*b.documented - b.level; lacking > 0 {
+		refilling = time.Duration(lacking/b.perSecond*float64(time.Second)) + time.Millisecond
 	}
+	return max(refilling, b.closedUntil.Sub(now))
 }
 
 // serve hands out tokens by priority, and returns when to try again: 0 if nobody waits.
 func (b *bucket) serve(now time.Time) time.Duration {
 	closedFor := b.closedUntil.Sub(now)
-	for priority := Urgent; priority >= Background; priority-- {
+	for priority := aheadOfQueue; priority >= Background; priority-- {
 		for len(b.waiters[priority]) > 0 {
 			next := b.waiters[priority][0]
-			if closedFor > patience {
-				next.answer <- closedFor
+			if closedFor > longestThrottleWait {
+				next <- closedFor
 			} else if delay := b.delay(now, priority); delay > 0 {
 				return delay
 			} else {
-				b.inFlight++
-				next.answer <- 0
+				b.level--
+				b.taken++
+				next <- 0
 			}
 			b.waiters[priority] = b.waiters[priority][1:]
 		}
@@ -105,34 +73,22 @@ func (b *bucket) serve(now time.Time) time.Duration {
 	return 0
 }
 
-func (b *bucket) leave(priority Priority, w *waiter) {
-	b.waiters[priority] = slices.DeleteFunc(b.waiters[priority], func(other *waiter) bool { return other == w })
+func (b *bucket) leave(priority Priority, w waiter) {
+	b.waiters[priority] = slices.DeleteFunc(b.waiters[priority], func(other waiter) bool { return other == w })
 }
 
-func (b *bucket) waiting() int {
-	return len(b.waiters[Background]) + len(b.waiters[Normal]) + len(b.waiters[Urgent])
+// backlog is how long the waiting requests take to be served.
+func (b *bucket) backlog() time.Duration {
+	waiting := 0
+	for _, queue := range b.waiters {
+		waiting += len(queue)
+	}
+	return time.Duration(float64(waiting) / b.perSecond * float64(time.Second))
 }
 
-// correct bounds the level by what Azure reported for a request sent rtt ago,
-// since when unknownTo other replies have arrived.
-func (b *bucket) correct(remaining float64, rtt time.Duration, unknownTo int) {
+// correct bounds the level by what Azure reported. It counted the request at some moment
+// of the round trip, when it may not have seen those that had no answer yet, or came later.
+func (b *bucket) correct(remaining float64, roundTrip time.Duration, unseen int) {
 	b.size = max(b.size, remaining+1)
-	most := remaining + float64(b.inFlight)
-	if b.smooth() {
-		most += 1 + b.perSecond*rtt.Seconds()
-	}
-	b.level = max(min(b.level, most), remaining-float64(unknownTo))
-}
-
-// close admits nothing until Azure's Retry-After has passed. A provider's
-// bucket then admits one request, whose reply tells the new level.
-func (b *bucket) close(now time.Time, retryAfter time.Duration) {
-	if until := now.Add(retryAfter); until.After(b.closedUntil) {
-		b.closedUntil = until
-	}
-	if b.smooth() {
-		b.level = 0
-	} else {
-		b.level, b.refilled = 1, b.closedUntil
-	}
+	b.level = max(min(b.level, remaining+1+b.perSecond*roundTrip.Seconds()), remaining-float64(unseen))
 }

@@ -21,8 +21,6 @@ type api struct {
 	// name labels metrics, logs and errors.
 	name  string
 	class requestClass
-	// perResource is true if Azure keeps a budget for each resource, and not only for the subscription.
-	perResource bool
 }
 
 // requestClass is the Resource Manager bucket that a request draws on.
@@ -44,6 +42,8 @@ const (
 	Normal
 	// Urgent is for attach and detach, which pods wait for.
 	Urgent
+	// aheadOfQueue is for the pages of a list that races the queue.
+	aheadOfQueue
 )
 
 type (
@@ -77,7 +77,7 @@ type call struct {
 	operation string
 	// permit, if set, is budget that the caller has already waited for.
 	permit *Permit
-	// optional marks a read with a cheap alternative: it is neither retried nor held for a provider's budget.
+	// optional marks a read with an alternative: it is not retried, and does not sit out a 429.
 	optional bool
 	// response is the last reply that succeeded.
 	response *http.Response
@@ -115,15 +115,17 @@ func (p sendPolicy) Do(req *policy.Request) (*http.Response, error) {
 			return resp, err
 		case failure.Cause == CauseUnauthenticated && !renewed:
 			renewed = true
-		case current.api.class != classRead || current.optional || attempt >= readAttempts:
+		case current.api.class != classRead || current.optional || attempt >= readAttempts || errors.Is(err, errTooLarge):
 			return nil, err
-		case failure.Cause == CauseThrottled && failure.RetryAfter <= patience:
-			// The closed bucket holds the next attempt back.
+		case failure.Cause == CauseThrottled && failure.RetryAfter <= longestThrottleWait:
+			// The budget holds the next attempt back.
 		case failure.Cause == CauseNoReply || failure.Cause == CauseServer:
 			wait := firstReadRetry << (attempt - 1)
-			if pause.For(ctx, max(wait+rand.N(wait/4), min(failure.RetryAfter, patience))) != nil {
+			if pause.For(ctx, max(wait+rand.N(wait/4), min(failure.RetryAfter, longestThrottleWait))) != nil {
 				return nil, err
 			}
+			// Requests that hung together come back together, and must not push healthy ones aside.
+			ctx = WithPriority(ctx, min(priorityOf(ctx), Normal))
 		default:
 			return nil, err
 		}
@@ -154,7 +156,7 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 		return nil, err
 	}
 
-	sent := time.Now()
+	sent, learn := time.Now(), permit.spend(current)
 	resp, err := req.Next()
 	var failure *Error
 	switch {
@@ -166,7 +168,7 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 			c.authorizer.Rejected(req.Raw())
 		}
 	}
-	permit.spend(sent, resp, failure)
+	learn(resp, failure)
 	status := c.observe(ctx, current, resp, time.Since(sent))
 	span.SetAttributes(attribute.String("azure.resource", current.resource.String()), attribute.String("azure.status", status))
 	if failure != nil {

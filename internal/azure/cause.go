@@ -23,6 +23,8 @@ const (
 	CauseDenied
 	// CauseLinkedDenied is a missing permission on a resource that the request mentions.
 	CauseLinkedDenied
+	// CauseDenyAssignment is a refusal that no role overrides, as in the node group of AKS Automatic.
+	CauseDenyAssignment
 	CausePolicy
 	CauseLocked
 	CauseQuota
@@ -51,11 +53,12 @@ const (
 )
 
 var causeOfCode = map[string]Cause{
-	"authorizationfailed":       CauseDenied,
-	"linkedauthorizationfailed": CauseLinkedDenied,
-	"requestdisallowedbypolicy": CausePolicy,
-	"scopelocked":               CauseLocked,
-	"quotaexceeded":             CauseQuota,
+	"authorizationfailed":               CauseDenied,
+	"linkedauthorizationfailed":         CauseLinkedDenied,
+	"denyassignmentauthorizationfailed": CauseDenyAssignment,
+	"requestdisallowedbypolicy":         CausePolicy,
+	"scopelocked":                       CauseLocked,
+	"quotaexceeded":                     CauseQuota,
 
 	"notfound":               CauseNotFound,
 	"resourcenotfound":       CauseNotFound,
@@ -83,7 +86,7 @@ var causeOfCode = map[string]Cause{
 }
 
 // A few codes each cover many causes, which only the message tells apart. A cue
-// picks the next step and the wording. No state is ever inferred from one.
+// picks the next step and the wording, and is never proof that a change was made.
 var cues = []struct {
 	fragment string
 	cause    Cause
@@ -99,6 +102,8 @@ var cues = []struct {
 	{"concurrent request", CauseConcurrent},
 	{"another operation", CauseConcurrent},
 	{"exceeding approved", CauseQuota},
+	{"not enabled for using the attach detach", CauseUnsupported},
+	{"attach detach data disks api is not enabled", CauseUnsupported},
 }
 
 var vagueCodes = map[string]bool{
@@ -119,6 +124,8 @@ func classify(e *Error) Cause {
 	}
 	cause := causeOfBody(e)
 	switch {
+	case e.Status == http.StatusForbidden && strings.Contains(strings.ToLower(e.Message), "deny assignment"):
+		return CauseDenyAssignment
 	case e.Status == http.StatusForbidden && (cause == CauseOther || cause == CauseNotFound):
 		return CauseDenied
 	case cause == CauseNotFound && e.Status != http.StatusNotFound && !e.Accepted:

@@ -12,12 +12,15 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/prometheus/client_golang/prometheus"
 )
 
@@ -79,9 +82,11 @@ type Client struct {
 	budget  *budget
 	timings *timings
 
-	diskReads     *coalescer[Disk]
-	vmReads       *coalescer[VM]
-	instanceReads *coalescer[VM]
+	observer atomic.Pointer[Observer]
+
+	diskReads     *racer[armcompute.Disk, Disk]
+	vmReads       *racer[armcompute.VirtualMachine, VM]
+	instanceReads *racer[armcompute.VirtualMachineScaleSetVM, VM]
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -108,10 +113,7 @@ func NewClient(options Options) (*Client, error) {
 	c := &Client{
 		endpoint:   endpoint,
 		authorizer: options.Authorizer,
-		http: &http.Client{
-			Transport:     options.Transport,
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
+		http:       NewHTTPClient(options.Transport),
 		userAgent:  options.UserAgent,
 		azureStack: options.AzureStack,
 		versions: APIVersions{
@@ -122,13 +124,11 @@ func NewClient(options Options) (*Client, error) {
 		log:     cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		metrics: newMetrics(options.Metrics),
 		budget:  newBudget(),
-		timings: newTimings(),
+		timings: &timings{latest: map[string][]time.Duration{}},
 	}
 	c.lifetime, c.stop = context.WithCancel(context.Background())
 	c.raw = runtime.NewPipeline("azdisk", "v1", runtime.PipelineOptions{}, &c.sdkOptions("").ClientOptions)
-	c.diskReads = newCoalescer(c, source[Disk]{c.getDisk, c.diskListing, parseDiskID, decoding(diskFromSDK)})
-	c.vmReads = newCoalescer(c, source[VM]{c.getVM, c.vmListing, ParseVMID, decoding(vmFromSDK)})
-	c.instanceReads = newCoalescer(c, source[VM]{c.getScaleSetVM, c.scaleSetVMListing, ParseVMID, decoding(scaleSetVMFromSDK)})
+	c.diskReads, c.vmReads, c.instanceReads = c.newDiskRacer(), c.newVMRacer(), c.newInstanceRacer()
 	return c, nil
 }
 

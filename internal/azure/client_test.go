@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
+	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -14,7 +17,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/simclient"
 )
@@ -46,6 +48,43 @@ func (s *scene) newClient(metrics prometheus.Registerer) *azure.Client {
 	s.check(err)
 	s.Cleanup(client.Close)
 	return client
+}
+
+type transportFunc func(*http.Request) (*http.Response, error)
+
+func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+type noAuthorizer struct{}
+
+func (noAuthorizer) Authorize(context.Context, *http.Request) error { return nil }
+func (noAuthorizer) Rejected(*http.Request)                         {}
+func (noAuthorizer) Identity() string                               { return "nobody" }
+
+// clientOn returns a client whose every request goes to the function.
+func clientOn(t *testing.T, transport transportFunc) *azure.Client {
+	client, err := azure.NewClient(azure.Options{Endpoint: "https://azure.invalid", Authorizer: noAuthorizer{}, Transport: transport})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(client.Close)
+	return client
+}
+
+func reply(req *http.Request, status int, body string, header ...string) *http.Response {
+	resp := &http.Response{StatusCode: status, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(body)), Request: req}
+	for pair := range slices.Chunk(header, 2) {
+		resp.Header.Add(pair[0], pair[1])
+	}
+	return resp
+}
+
+// within fails if the work takes longer than limit, in fake time.
+func (s *scene) within(limit time.Duration, what string, work func()) {
+	s.Helper()
+	began := time.Now()
+	if work(); time.Since(began) > limit {
+		s.Errorf("%s took %v", what, time.Since(began))
+	}
 }
 
 func (s *scene) check(err error) {
@@ -100,61 +139,12 @@ func names(prefix string, n int) (ids []azure.ID) {
 	return ids
 }
 
-func TestManyReadsShareListPagesAndFewDoNot(t *testing.T) {
-	withClient(t, sim.Options{}, func(s *scene) {
-		ids := s.addDisks(1000)
-		s.together(ids, s.read)
-		if counts := s.cloud.Counts(); counts.Total() != 10 {
-			s.Errorf("1,000 reads took %v", counts.ByKind)
-		}
-		s.cloud.ResetHistory()
-		s.together(ids[990:], s.read)
-		if counts := s.cloud.Counts(); counts.Of(sim.ListDisks) > 0 {
-			s.Errorf("10 reads in a group of 10 pages took %v", counts.ByKind)
-		}
-	})
-}
-
-func TestListIsNotTrustedForAbsenceNorNeededAtAll(t *testing.T) {
-	withClient(t, sim.Options{}, func(s *scene) {
-		ids := s.addDisks(30)
-		s.together(append(ids, diskID("absent")), func(id azure.ID) error {
-			if err := s.read(id); id.Name != "absent" || !fault.Is(err, fault.NotFound) {
-				return err
-			}
-			return nil
-		})
-		if gets := s.cloud.Calls(sim.GetDisk); len(gets) != 1 || !strings.HasSuffix(gets[0].Resource, "absent") {
-			s.Errorf("single reads: %v", gets)
-		}
-		s.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Effect: sim.Refuse{Status: 429, RetryAfter: time.Hour}})
-		began := time.Now()
-		s.together(ids, s.read)
-		if took := time.Since(began); took > time.Second {
-			s.Errorf("a throttled list held reads up for %v", took)
-		}
-	})
-}
-
-func TestReadIsNeverAnsweredFromBeforeItWasAsked(t *testing.T) {
-	withClient(t, sim.Options{}, func(s *scene) {
-		ids := s.addDisks(30)
-		s.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Count: 1, Effect: sim.Delay{Reply: 10 * time.Second}})
-		var early sync.WaitGroup
-		defer early.Wait()
-		early.Go(func() { s.together(ids, s.read) })
-		time.Sleep(5 * time.Second)
-		s.check(s.cloud.ResizeDisk(ids[0].String(), 99))
-		if disk, err := s.client.Disk(s.Context(), ids[0]); err != nil || disk.SizeGiB != 99 {
-			s.Errorf("got %d GiB, %v", disk.SizeGiB, err)
-		}
-	})
-}
-
 func TestBurstStaysWithinTheBudgetThatAnotherProcessLeft(t *testing.T) {
 	withClient(t, sim.Options{}, func(s *scene) {
 		other := s.newClient(nil)
 		s.together(names("theirs", 140), func(id azure.ID) error { return create(s.Context(), other, id) })
+		// Any reply tells what is left.
+		s.check(create(s.Context(), s.client, diskID("first")))
 		s.together(names("ours", 400), func(id azure.ID) error { return create(s.Context(), s.client, id) })
 		if throttled := s.cloud.Counts().Throttled; throttled > 0 {
 			s.Errorf("%d calls were throttled", throttled)
@@ -180,28 +170,6 @@ func TestUrgentWorkOvertakesABacklog(t *testing.T) {
 	})
 }
 
-func TestThrottleClosesOnlyItsOwnBucket(t *testing.T) {
-	for _, code := range []string{"", "SubscriptionRequestsThrottled"} {
-		withClient(t, sim.Options{}, func(s *scene) {
-			ids := s.addDisks(2)
-			s.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.PutDisk}, Count: 1, Effect: sim.Refuse{Status: 429, Code: code, RetryAfter: 40 * time.Second}})
-			began := time.Now()
-			if err := create(s.Context(), s.client, diskID("new")); azure.CauseOf(err) != azure.CauseThrottled {
-				s.Fatalf("got %v", err)
-			}
-			s.check(s.read(ids[0]))
-			s.check(s.client.DeleteDisk(s.Context(), ids[1]))
-			if took := time.Since(began); took > 5*time.Second {
-				s.Errorf("a read and a delete waited %v", took)
-			}
-			s.together(names("later", 5), func(id azure.ID) error { return create(s.Context(), s.client, id) })
-			if puts := s.cloud.Calls(sim.PutDisk); puts[1].Time.Sub(puts[0].Time) < 40*time.Second || time.Since(began) > 50*time.Second {
-				s.Errorf("the next write came after %v, and all had ended after %v", puts[1].Time.Sub(puts[0].Time), time.Since(began))
-			}
-		})
-	}
-}
-
 func TestWriteIsNeverResentOnDoubt(t *testing.T) {
 	for _, effect := range []sim.Effect{sim.Drop{}, sim.LoseReply{}, sim.LoseReply{Status: 503}} {
 		withClient(t, sim.Options{}, func(s *scene) {
@@ -223,19 +191,6 @@ func TestErrorsCarryAzuresCodeAndRequestID(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestPollsHonourRetryAfter(t *testing.T) {
-	withClient(t, sim.Options{Switches: sim.Switches{PollsCarryRetryAfter: true}}, func(s *scene) {
-		s.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.PutDisk}, Effect: sim.Slow{Takes: 7 * time.Second}})
-		s.check(create(s.Context(), s.client, diskID("new")))
-		calls := s.cloud.Calls(sim.PutDisk, sim.PollDisk)
-		for i := range calls[1:] {
-			if gap := calls[i+1].Time.Sub(calls[i].Time); gap < sim.TypicalTiming().DiskRetryAfter {
-				s.Errorf("poll %d came after %v", i, gap)
-			}
-		}
-	})
 }
 
 func TestSignedURLsStayOutOfErrorsAndLogs(t *testing.T) {

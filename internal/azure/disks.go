@@ -50,7 +50,9 @@ type Disk struct {
 	OSDisk bool
 	// CreateOption is "Empty" for a disk that began blank.
 	CreateOption string
-	Tags         map[string]string
+	// Created is zero if Azure did not say.
+	Created time.Time
+	Tags    map[string]string
 	// Holders are the VMs that own the disk. They can trail or lead the VMs' own lists.
 	Holders []ID
 	// DiskState is "Unattached", "Attached", "Reserved" and so on.
@@ -69,34 +71,36 @@ func (c *Client) disks(id ID) *armcompute.DisksClient {
 }
 
 // Disk reads a disk as it is now. The error is fault.NotFound only on Azure's word.
-func (c *Client) Disk(ctx context.Context, id ID) (Disk, error) { return c.diskReads.read(ctx, id) }
-
-func (c *Client) getDisk(ctx context.Context, id ID) (Disk, error) {
-	return readOne(ctx, &call{api: apiGetDisk, resource: id}, func(ctx context.Context) (*armcompute.Disk, error) {
-		reply, err := c.disks(id).Get(ctx, id.Group.Name, id.Name, nil)
-		return &reply.Disk, err
-	}, diskFromSDK)
+func (c *Client) Disk(ctx context.Context, id ID) (Disk, error) {
+	disk, asked, err := c.diskReads.read(ctx, id)
+	c.sawDisk(id, disk, asked, err)
+	return disk, err
 }
 
-// RestPerDiskPage keeps a listing that recurs to a third of the 1,900 pages of disks that a subscription may list in half an hour.
-const RestPerDiskPage = 3 * time.Second
+// ListedDisk returns a disk as a list showed it after the given time, if reads were so short that
+// one ran. It makes no request, answers once, and never for a disk that this client has since changed.
+func (c *Client) ListedDisk(id ID, since time.Time) (Disk, bool) {
+	return c.diskReads.takeKept(id, since)
+}
 
-// DiskPages lists the disks of a group, a page at a time. An error ends the sequence.
-func (c *Client) DiskPages(ctx context.Context, group Group) iter.Seq2[[]Disk, error] {
-	list, _ := c.diskListing(ID{Group: group})
-	return func(yield func([]Disk, error) bool) {
-		for current, err := range pagesOf(ctx, list, c.disks(list.resource).NewListByResourceGroupPager(group.Name, nil),
-			func(reply armcompute.DisksClientListByResourceGroupResponse) []*armcompute.Disk { return reply.Value }, diskFromSDK) {
-			if !yield(current.items, err) {
-				return
-			}
-		}
+func (c *Client) newDiskRacer() *racer[armcompute.Disk, Disk] {
+	return &racer[armcompute.Disk, Disk]{
+		client: c, api: apiGetDisk, listing: c.diskListing, parseID: parseDiskID, convert: diskFromSDK, keeps: true,
+		get: func(ctx context.Context, id ID) (*armcompute.Disk, error) {
+			reply, err := c.disks(id).Get(ctx, id.Group.Name, id.Name, nil)
+			return &reply.Disk, err
+		},
+		collections: map[string]*collection{},
 	}
 }
 
-func (c *Client) diskListing(member ID) (*call, string) {
-	all := ID{Group: member.Group, Type: TypeDisk}
-	return &call{api: apiListDisks, resource: all}, collectionPath(all, c.versions.Disks)
+// DiskPages lists the disks of a group, a page at a time. An error ends the sequence.
+func (c *Client) DiskPages(ctx context.Context, group Group) iter.Seq2[Page[Disk], error] {
+	return pages(ctx, c, c.diskListing(ID{Group: group}), diskFromSDK)
+}
+
+func (c *Client) diskListing(member ID) listing {
+	return newListing(apiListDisks, ID{Group: member.Group, Type: TypeDisk}, c.versions.Disks)
 }
 
 func diskFromSDK(sdk *armcompute.Disk) (Disk, error) {
@@ -135,6 +139,7 @@ func diskFromSDK(sdk *armcompute.Disk) (Disk, error) {
 		CopyPercent:         properties.CompletionPercent,
 		OSDisk:              properties.OSType != nil,
 		CreateOption:        string(value(creation.CreateOption)),
+		Created:             value(properties.TimeCreated),
 		Tags:                plainTags(sdk.Tags),
 		DiskState:           string(value(properties.DiskState)),
 	}

@@ -3,6 +3,7 @@ package azure
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 )
@@ -78,10 +79,11 @@ func (c *Client) finishedDisk(ctx context.Context, op *Operation) (Disk, error) 
 	var embedded armcompute.Disk
 	if json.Unmarshal(op.output, &embedded) == nil {
 		if disk, err := diskFromSDK(&embedded); err == nil && disk.State.Is(Succeeded) {
+			c.sawDisk(op.write.resource, disk, time.Now(), nil)
 			return disk, nil
 		}
 	}
-	disk, err := c.getDisk(ctx, op.write.resource)
+	disk, err := c.Disk(ctx, op.write.resource)
 	if err != nil {
 		// The write was made, so no failure of the read may pass for a refusal.
 		return Disk{}, op.lost(err)
@@ -91,10 +93,14 @@ func (c *Client) finishedDisk(ctx context.Context, op *Operation) (Disk, error) 
 
 // DeleteDisk deletes a disk and waits until it is gone. An absent disk is no error.
 func (c *Client) DeleteDisk(ctx context.Context, id ID) error {
-	return c.remove(ctx, apiDeleteDisk, id, func(ctx context.Context) error {
+	err := c.remove(ctx, apiDeleteDisk, id, func(ctx context.Context) error {
 		_, err := c.disks(id).BeginDelete(ctx, id.Group.Name, id.Name, nil)
 		return err
 	})
+	if observer := c.observer.Load(); err == nil && observer != nil {
+		(*observer).SawDisk(id, nil, time.Now())
+	}
+	return err
 }
 
 func diskToSDK(disk Disk) armcompute.Disk {

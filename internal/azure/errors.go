@@ -34,6 +34,8 @@ type Error struct {
 	RequestID string
 	// RetryAfter is how long Azure asked us to stay away.
 	RetryAfter time.Duration
+	// Note is what a caller knows beyond the reply. It ends the error's text.
+	Note string
 
 	identity string
 	resource ID
@@ -49,6 +51,9 @@ func (e *Error) Error() string {
 		fmt.Fprintf(&text, "Azure is throttling %s for %v", e.Call, e.RetryAfter.Round(time.Second))
 	case e.Cause == CauseDenied || e.Cause == CauseLinkedDenied:
 		fmt.Fprintf(&text, "Azure denied %s on %s to %s; grant it the action that Azure names", e.Call, e.resource, e.identity)
+	case e.Cause == CauseDenyAssignment:
+		fmt.Fprintf(&text, "a deny assignment forbids %s on %s, and no role overrides it; have its owner lift it "+
+			"(on AKS, set the node resource group's restriction level to Unrestricted, which AKS Automatic does not allow)", e.Call, e.resource)
 	case e.Cause == CauseUnauthenticated:
 		fmt.Fprintf(&text, "Azure did not accept the token of %s", e.identity)
 	case e.Accepted:
@@ -71,6 +76,9 @@ func (e *Error) Error() string {
 	if len(details) > 0 {
 		text.WriteString(" (" + strings.Join(details, ", ") + ")")
 	}
+	if e.Note != "" {
+		text.WriteString("; " + e.Note)
+	}
 	return text.String()
 }
 
@@ -81,7 +89,7 @@ func (e *Error) Kind() fault.Kind {
 	switch e.Cause {
 	case CauseNotFound:
 		return fault.NotFound
-	case CauseDenied, CauseLinkedDenied:
+	case CauseDenied, CauseLinkedDenied, CauseDenyAssignment:
 		return fault.Denied
 	case CauseUnauthenticated:
 		return fault.Unauthenticated
@@ -169,7 +177,7 @@ func refusal(current *call, resp *http.Response, identity string) *Error {
 		_ = json.Unmarshal(payload, &reply) // A proxy's reply is not JSON; its status still classifies it.
 	}
 	failure := newError(current, *cmp.Or(reply.Error, &reply.errorBody), resp.StatusCode, false)
-	failure.RequestID, failure.identity, failure.RetryAfter = requestIDOf(resp), identity, retryAfter(resp.Header)
+	failure.RequestID, failure.identity, failure.RetryAfter = requestIDOf(resp), identity, RetryAfter(resp.Header)
 	if failure.Cause == CauseThrottled && failure.RetryAfter == 0 {
 		failure.RetryAfter = unstatedThrottle
 	}
@@ -192,7 +200,8 @@ func requestIDOf(resp *http.Response) string {
 	return presentable(cmp.Or(resp.Header.Get("X-Ms-Request-Id"), resp.Header.Get("X-Ms-Correlation-Request-Id")))
 }
 
-func retryAfter(header http.Header) time.Duration {
+// RetryAfter reads how long a reply asks its caller to stay away, or 0.
+func RetryAfter(header http.Header) time.Duration {
 	for _, name := range []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
 		if ms, err := strconv.ParseUint(header.Get(name), 10, 31); err == nil {
 			return time.Duration(ms) * time.Millisecond

@@ -146,7 +146,7 @@ func storageRefusal(read *call, refused *azcore.ResponseError) error {
 	case status == http.StatusNotFound:
 		failure.Cause = CauseNotFound
 	case status == http.StatusTooManyRequests:
-		failure.Cause, failure.RetryAfter = CauseThrottled, cmp.Or(retryAfter(refused.RawResponse.Header), unstatedThrottle)
+		failure.Cause, failure.RetryAfter = CauseThrottled, cmp.Or(RetryAfter(refused.RawResponse.Header), unstatedThrottle)
 	case status == http.StatusRequestTimeout || status >= http.StatusInternalServerError:
 		failure.Cause = CauseServer
 	}

@@ -16,6 +16,7 @@ const (
 	TypeSnapshot ResourceType = "snapshots"
 	TypeVM       ResourceType = "virtualMachines"
 	TypeScaleSet ResourceType = "virtualMachineScaleSets"
+	TypeKeySet   ResourceType = "diskEncryptionSets"
 )
 
 // Group is a resource group.

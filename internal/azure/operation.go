@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	apiPollVM   = api{name: "poll_vm_operation", class: classRead, perResource: true}
+	apiPollVM   = api{name: "poll_vm_operation", class: classRead}
 	apiPollDisk = api{name: "poll_disk_operation", class: classRead}
 )
 
@@ -30,7 +30,8 @@ type Operation struct {
 	statusURL  string
 	byLocation bool
 	accepted   time.Time
-	notBefore  time.Time
+	// retryAfter is that of the latest reply.
+	retryAfter time.Duration
 	// firstReply is the body of the reply that accepted the write.
 	firstReply []byte
 	// output is the finished resource, where the status embeds it.
@@ -41,13 +42,14 @@ type Operation struct {
 // knows nothing of budgets and would read the resource once more at the end.
 func (c *Client) start(ctx context.Context, write *call, timing string, begin func(context.Context) error) (*Operation, error) {
 	err := begin(write.begin(ctx))
+	c.diskReads.outdate(write.resource)
 	resp := write.response
 	if resp == nil {
 		return nil, err
 	}
 	// Azure has taken the write, whatever the SDK made of the reply.
 	op := &Operation{client: c, write: *write, timing: timing, accepted: time.Now(), statusURL: resp.Header.Get("Azure-AsyncOperation")}
-	op.notBefore = op.accepted.Add(retryAfter(resp.Header))
+	op.retryAfter = RetryAfter(resp.Header)
 	op.firstReply, _ = runtime.Payload(resp) // The pipeline has already read it.
 	if op.statusURL == "" && resp.StatusCode == http.StatusAccepted {
 		op.statusURL, op.byLocation = resp.Header.Get("Location"), true
@@ -58,17 +60,13 @@ func (c *Client) start(ctx context.Context, write *call, timing string, begin fu
 // Wait returns nil once Azure says that the operation succeeded. If ctx ends or
 // the status cannot be read, the error is InDoubt and the operation goes on.
 func (o *Operation) Wait(ctx context.Context) error {
+	defer o.client.diskReads.outdate(o.write.resource)
 	if o.statusURL == "" {
 		return o.outcomeOfFirstReply()
 	}
-	schedule := o.client.timings.begin(o.timing, o.accepted)
-	defer schedule.end()
 	for {
-		if err := pause.For(ctx, time.Until(o.notBefore)); err != nil {
-			return o.lost(err)
-		}
-		spareReads := func() int { return o.client.budget.spareReads(o.write.resource, priorityOf(ctx)) }
-		if err := schedule.waitForPoll(ctx, spareReads); err != nil {
+		age := time.Since(o.accepted)
+		if err := pause.For(ctx, nextPoll(age, o.retryAfter, o.client.timings.expected(o.timing))-age); err != nil {
 			return o.lost(err)
 		}
 		status, err := o.poll(ctx)
@@ -77,7 +75,9 @@ func (o *Operation) Wait(ctx context.Context) error {
 		}
 		switch strings.ToLower(status.Status) {
 		case "succeeded":
-			schedule.succeeded(status.duration())
+			if took := status.duration(); took > 0 {
+				o.client.timings.add(o.timing, took)
+			}
 			o.output = status.Properties.Output
 			return nil
 		case "failed", "canceled":
@@ -116,7 +116,7 @@ func (o *Operation) poll(ctx context.Context) (operationStatus, error) {
 	if err != nil {
 		return operationStatus{}, err
 	}
-	o.notBefore = time.Now().Add(retryAfter(read.response.Header))
+	o.retryAfter = RetryAfter(read.response.Header)
 	var status operationStatus
 	switch {
 	case !o.byLocation:

@@ -20,7 +20,7 @@ func (c *Client) WatchReachability(group Group) {
 		for pause.For(ctx, reachabilityCheck) == nil {
 			if time.Since(time.Unix(0, c.metrics.answeredAt.Load())) >= quietLimit {
 				// A "not found" is as good an answer as any, and the metric has the outcome.
-				_, _ = c.getDisk(WithPriority(ctx, Background), ID{Group: group, Type: TypeDisk, Name: "azdisk-reachability-check"})
+				_, _ = c.Disk(WithPriority(ctx, Background), ID{Group: group, Type: TypeDisk, Name: "azdisk-reachability-check"})
 			}
 		}
 	})

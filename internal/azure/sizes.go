@@ -21,15 +21,8 @@ func (c *Client) Sizes(ctx context.Context, subscription, location string) (map[
 		Name         string
 		Capabilities []struct{ Name, Value string }
 	}
-	version := "2021-07-01"
-	if c.azureStack {
-		version = "2017-09-01"
-	}
-	filter := strings.ReplaceAll(url.QueryEscape("location eq '"+location+"'"), "+", "%20")
-	path := "/subscriptions/" + url.PathEscape(subscription) + "/providers/Microsoft.Compute/skus?api-version=" + version + "&$filter=" + filter
 	sizes := map[string]Size{}
-	list := &call{api: apiListSKUs, resource: ID{Group: Group{Subscription: subscription}}}
-	err := listRaw(ctx, c, list, path, func(item sku) {
+	err := visit(ctx, c, c.skuListing(subscription, location), func(item sku) {
 		if item.ResourceType != string(TypeVM) {
 			return
 		}
@@ -45,4 +38,12 @@ func (c *Client) Sizes(ctx context.Context, subscription, location string) (map[
 		sizes[strings.ToLower(item.Name)] = size
 	})
 	return sizes, err
+}
+
+func (c *Client) skuListing(subscription, location string) listing {
+	query := url.Values{"api-version": {"2021-07-01"}, "$filter": {"location eq '" + location + "'"}}
+	if c.azureStack {
+		query.Set("api-version", "2017-09-01")
+	}
+	return computeListing(apiListSKUs, subscription, "skus?"+strings.ReplaceAll(query.Encode(), "+", "%20"))
 }

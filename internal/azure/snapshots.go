@@ -68,11 +68,11 @@ func (c *Client) Snapshot(ctx context.Context, id ID) (Snapshot, error) {
 
 // Snapshots lists the snapshots of a group.
 func (c *Client) Snapshots(ctx context.Context, group Group) iter.Seq2[Snapshot, error] {
-	list := &call{api: apiListSnapshots, resource: ID{Group: group, Type: TypeSnapshot}}
-	return each(pagesOf(ctx, list, c.snapshots(group).NewListByResourceGroupPager(group.Name, nil),
-		func(reply armcompute.SnapshotsClientListByResourceGroupResponse) []*armcompute.Snapshot {
-			return reply.Value
-		}, snapshotFromSDK))
+	return each(pages(ctx, c, c.snapshotListing(group), snapshotFromSDK))
+}
+
+func (c *Client) snapshotListing(group Group) listing {
+	return newListing(apiListSnapshots, ID{Group: group, Type: TypeSnapshot}, c.versions.Disks)
 }
 
 // CreateSnapshot waits for the cut. As with a disk, the caller must have seen that there is none of this name.

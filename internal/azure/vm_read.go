@@ -3,17 +3,17 @@ package azure
 import (
 	"context"
 	"iter"
-	"net/url"
 	"strings"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 )
 
 var (
-	apiGetVM           = api{name: "get_vm", class: classRead, perResource: true}
+	apiGetVM           = api{name: "get_vm", class: classRead}
 	apiListVMs         = api{name: "list_vms", class: classRead}
-	apiGetScaleSetVM   = api{name: "get_scale_set_vm", class: classRead, perResource: true}
-	apiListScaleSetVMs = api{name: "list_scale_set_vms", class: classRead, perResource: true}
+	apiGetScaleSetVM   = api{name: "get_scale_set_vm", class: classRead}
+	apiListScaleSetVMs = api{name: "list_scale_set_vms", class: classRead}
 	apiListScaleSets   = api{name: "list_scale_sets", class: classRead}
 	apiListInterfaces  = api{name: "list_network_interfaces", class: classRead}
 	apiListSKUs        = api{name: "list_skus", class: classRead}
@@ -23,7 +23,7 @@ var (
 type Depth int
 
 const (
-	// Model reads what the VM is meant to be. Many such reads share list pages.
+	// Model reads what the VM is meant to be.
 	Model Depth = iota
 	// WithRuntime also reads what the VM's host reports.
 	WithRuntime
@@ -39,71 +39,87 @@ func (c *Client) scaleSetVMs(id ID) *armcompute.VirtualMachineScaleSetVMsClient 
 
 // VM reads a plain VM as it is now. The error is fault.NotFound only on Azure's word.
 func (c *Client) VM(ctx context.Context, id ID, depth Depth) (VM, error) {
-	if depth == Model {
-		return c.vmReads.read(ctx, id)
-	}
-	return c.getVMWith(ctx, id, new(armcompute.InstanceViewTypesInstanceView))
+	return readVM(ctx, c.vmReads, id, depth, c.getVM)
 }
 
 // ScaleSetVM is VM for an instance of a Uniform scale set.
 func (c *Client) ScaleSetVM(ctx context.Context, id ID, depth Depth) (VM, error) {
+	return readVM(ctx, c.instanceReads, id, depth, c.getInstance)
+}
+
+func readVM[Item any](ctx context.Context, reads *racer[Item, VM], id ID, depth Depth, get func(context.Context, ID, Depth) (*Item, error)) (vm VM, err error) {
+	asked := time.Now()
 	if depth == Model {
-		return c.instanceReads.read(ctx, id)
+		vm, asked, err = reads.read(ctx, id)
+	} else {
+		vm, err = readOne(ctx, &call{api: reads.api, resource: id}, func(ctx context.Context) (*Item, error) { return get(ctx, id, depth) }, reads.convert)
 	}
-	return c.getScaleSetVMWith(ctx, id, new(armcompute.InstanceViewTypesInstanceView))
+	reads.client.sawVM(id, vm, asked, err)
+	return vm, err
 }
 
-func (c *Client) getVM(ctx context.Context, id ID) (VM, error) { return c.getVMWith(ctx, id, nil) }
-
-func (c *Client) getScaleSetVM(ctx context.Context, id ID) (VM, error) {
-	return c.getScaleSetVMWith(ctx, id, nil)
+func (d Depth) expand() *armcompute.InstanceViewTypes {
+	if d == Model {
+		return nil
+	}
+	return new(armcompute.InstanceViewTypesInstanceView)
 }
 
-func (c *Client) getVMWith(ctx context.Context, id ID, expand *armcompute.InstanceViewTypes) (VM, error) {
-	return readOne(ctx, &call{api: apiGetVM, resource: id}, func(ctx context.Context) (*armcompute.VirtualMachine, error) {
-		reply, err := c.vms(id).Get(ctx, id.Group.Name, id.Name, &armcompute.VirtualMachinesClientGetOptions{Expand: expand})
-		return &reply.VirtualMachine, err
-	}, vmFromSDK)
+func (c *Client) getVM(ctx context.Context, id ID, depth Depth) (*armcompute.VirtualMachine, error) {
+	reply, err := c.vms(id).Get(ctx, id.Group.Name, id.Name, &armcompute.VirtualMachinesClientGetOptions{Expand: depth.expand()})
+	return &reply.VirtualMachine, err
 }
 
-func (c *Client) getScaleSetVMWith(ctx context.Context, id ID, expand *armcompute.InstanceViewTypes) (VM, error) {
-	return readOne(ctx, &call{api: apiGetScaleSetVM, resource: id}, func(ctx context.Context) (*armcompute.VirtualMachineScaleSetVM, error) {
-		reply, err := c.scaleSetVMs(id).Get(ctx, id.Group.Name, id.ScaleSet, id.Name, &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: expand})
-		return &reply.VirtualMachineScaleSetVM, err
-	}, scaleSetVMFromSDK)
+func (c *Client) getInstance(ctx context.Context, id ID, depth Depth) (*armcompute.VirtualMachineScaleSetVM, error) {
+	reply, err := c.scaleSetVMs(id).Get(ctx, id.Group.Name, id.ScaleSet, id.Name, &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: depth.expand()})
+	return &reply.VirtualMachineScaleSetVM, err
+}
+
+func (c *Client) newVMRacer() *racer[armcompute.VirtualMachine, VM] {
+	return &racer[armcompute.VirtualMachine, VM]{
+		client: c, api: apiGetVM, listing: c.vmListing, parseID: ParseVMID, convert: vmFromSDK,
+		get:         func(ctx context.Context, id ID) (*armcompute.VirtualMachine, error) { return c.getVM(ctx, id, Model) },
+		collections: map[string]*collection{},
+	}
+}
+
+func (c *Client) newInstanceRacer() *racer[armcompute.VirtualMachineScaleSetVM, VM] {
+	return &racer[armcompute.VirtualMachineScaleSetVM, VM]{
+		client: c, api: apiGetScaleSetVM, listing: c.vmListing, parseID: ParseVMID, convert: scaleSetVMFromSDK,
+		get: func(ctx context.Context, id ID) (*armcompute.VirtualMachineScaleSetVM, error) {
+			return c.getInstance(ctx, id, Model)
+		},
+		collections: map[string]*collection{},
+	}
 }
 
 // VMs lists the plain VMs of a group: standalone, availability-set and Flexible ones.
 func (c *Client) VMs(ctx context.Context, group Group) iter.Seq2[VM, error] {
-	list, _ := c.vmListing(ID{Group: group})
-	return each(pagesOf(ctx, list, c.vms(list.resource).NewListPager(group.Name, nil),
-		func(reply armcompute.VirtualMachinesClientListResponse) []*armcompute.VirtualMachine {
-			return reply.Value
-		}, vmFromSDK))
+	return each(c.VMPages(ctx, ID{Group: group}))
 }
 
 // ScaleSetVMs lists the instances of a Uniform scale set.
 func (c *Client) ScaleSetVMs(ctx context.Context, set ID) iter.Seq2[VM, error] {
-	list, _ := c.scaleSetVMListing(ID{Group: set.Group, ScaleSet: set.Name})
-	return each(pagesOf(ctx, list, c.scaleSetVMs(set).NewListPager(set.Group.Name, set.Name, nil),
-		func(reply armcompute.VirtualMachineScaleSetVMsClientListResponse) []*armcompute.VirtualMachineScaleSetVM {
-			return reply.Value
-		}, scaleSetVMFromSDK))
+	return each(c.VMPages(ctx, ID{Group: set.Group, ScaleSet: set.Name}))
 }
 
-func (c *Client) vmListing(member ID) (*call, string) {
-	all := ID{Group: member.Group, Type: TypeVM}
-	return &call{api: apiListVMs, resource: all}, collectionPath(all, c.versions.VirtualMachines)
+// VMPages lists the VMs that Azure lists together with this one: the
+// instances of its Uniform scale set, or else the plain VMs of its group.
+func (c *Client) VMPages(ctx context.Context, member ID) iter.Seq2[Page[VM], error] {
+	if member.ScaleSet != "" {
+		return pages(ctx, c, c.vmListing(member), scaleSetVMFromSDK)
+	}
+	return pages(ctx, c, c.vmListing(member), vmFromSDK)
 }
 
-func (c *Client) scaleSetVMListing(member ID) (*call, string) {
-	set := ID{Group: member.Group, Type: TypeScaleSet, Name: member.ScaleSet}
-	return &call{api: apiListScaleSetVMs, resource: set}, collectionPath(ID{Group: set.Group, Type: TypeVM, ScaleSet: set.Name}, c.versions.ScaleSets)
-}
-
-// collectionPath is the path and query that lists the resources named by an ID with no name.
-func collectionPath(all ID, apiVersion string) string {
-	return escapedPath(strings.TrimSuffix(all.String(), "/")) + "?api-version=" + url.QueryEscape(apiVersion)
+func (c *Client) vmListing(member ID) listing {
+	all := ID{Group: member.Group, Type: TypeVM, ScaleSet: member.ScaleSet}
+	if member.ScaleSet == "" {
+		return newListing(apiListVMs, all, c.versions.VirtualMachines)
+	}
+	list := newListing(apiListScaleSetVMs, all, c.versions.ScaleSets)
+	list.resource = ID{Group: member.Group, Type: TypeScaleSet, Name: member.ScaleSet}
+	return list
 }
 
 // ScaleSet is a virtual machine scale set.
@@ -117,12 +133,7 @@ type ScaleSet struct {
 
 // ScaleSets lists the scale sets of a group.
 func (c *Client) ScaleSets(ctx context.Context, group Group) iter.Seq2[ScaleSet, error] {
-	client := sdkClient(c, armcompute.NewVirtualMachineScaleSetsClient, group.Subscription, c.versions.ScaleSets)
-	list := &call{api: apiListScaleSets, resource: ID{Group: group, Type: TypeScaleSet}}
-	return each(pagesOf(ctx, list, client.NewListPager(group.Name, nil),
-		func(reply armcompute.VirtualMachineScaleSetsClientListResponse) []*armcompute.VirtualMachineScaleSet {
-			return reply.Value
-		}, scaleSetFromSDK))
+	return each(pages(ctx, c, newListing(apiListScaleSets, ID{Group: group, Type: TypeScaleSet}, c.versions.ScaleSets), scaleSetFromSDK))
 }
 
 func scaleSetFromSDK(pointer *armcompute.VirtualMachineScaleSet) (ScaleSet, error) {
@@ -160,7 +171,7 @@ func (c *Client) Addresses(ctx context.Context, owner ID) ([]Address, error) {
 		path, version = owner.String(), "2018-10-01"
 	}
 	var addresses []Address
-	err := listRaw(ctx, c, &call{api: apiListInterfaces, resource: owner}, escapedPath(path)+"/networkInterfaces?api-version="+version,
+	err := visit(ctx, c, listing{call{api: apiListInterfaces, resource: owner}, escapedPath(path) + "/networkInterfaces?api-version=" + version},
 		func(nic networkInterface) {
 			vm, err := ParseVMID(nic.Properties.VirtualMachine.ID)
 			if err != nil {
@@ -172,8 +183,6 @@ func (c *Client) Addresses(ctx context.Context, owner ID) ([]Address, error) {
 		})
 	return addresses, err
 }
-
-func escapedPath(path string) string { return (&url.URL{Path: path}).EscapedPath() }
 
 // NormalLocation turns a region's display name, such as "East US 2", into its name.
 func NormalLocation(location string) string {

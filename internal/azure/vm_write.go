@@ -5,15 +5,16 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 )
 
 var (
-	apiActOnVM          = api{name: "attach_detach_vm", class: classWrite, perResource: true}
-	apiUpdateVM         = api{name: "update_vm", class: classWrite, perResource: true}
-	apiActOnScaleSetVM  = api{name: "attach_detach_scale_set_vm", class: classWrite, perResource: true}
-	apiUpdateScaleSetVM = api{name: "update_scale_set_vm", class: classWrite, perResource: true}
+	apiActOnVM          = api{name: "attach_detach_vm", class: classWrite}
+	apiUpdateVM         = api{name: "update_vm", class: classWrite}
+	apiActOnScaleSetVM  = api{name: "attach_detach_scale_set_vm", class: classWrite}
+	apiUpdateScaleSetVM = api{name: "update_scale_set_vm", class: classWrite}
 )
 
 // Route is the API through which a change reaches a VM.
@@ -53,6 +54,26 @@ type VMOperation struct {
 	ETag string
 	// Intended is the list that Azure is working towards, if it said.
 	Intended []DataDisk
+
+	change DiskChange
+}
+
+// Wait is Operation.Wait, and tells the client's observer of the result.
+func (o *VMOperation) Wait(ctx context.Context) error {
+	err := o.Operation.Wait(ctx)
+	if err == nil {
+		vm := o.change.VM
+		vm.State, vm.DataDisks = Succeeded, o.change.Result()
+		o.client.sawVM(vm.ID, vm, time.Now(), nil)
+	}
+	return err
+}
+
+// Result is the VM's list of data disks once the change has been made.
+func (c DiskChange) Result() []DataDisk {
+	return slices.DeleteFunc(slices.Concat(c.VM.DataDisks, c.Attach), func(disk DataDisk) bool {
+		return slices.ContainsFunc(c.Detach, func(d Detachment) bool { return d.Volume.Key() == disk.Volume.Key() })
+	})
 }
 
 func changeCall(id ID, route Route) *call {
@@ -78,7 +99,8 @@ func (c *Client) ReserveChange(ctx context.Context, id ID, route Route) (*Permit
 
 // ChangesBacklogged reports whether a change would have to queue for budget behind others.
 func (c *Client) ChangesBacklogged(id ID, route Route) bool {
-	return c.budget.backlogged(changeCall(id, route))
+	write := changeCall(id, route)
+	return c.budget.backlog(write) > 0 || c.budget.closedFor(write) > 0
 }
 
 // ChangeVM starts a change to a plain VM. It uses PATCH, which cannot create one.
@@ -133,6 +155,7 @@ func (c *Client) startChange(ctx context.Context, change DiskChange, begin func(
 	_ = json.Unmarshal(op.firstReply, &reply) // Without it, the caller reads the VM instead.
 	return &VMOperation{
 		Operation: op,
+		change:    change,
 		ETag:      cmp.Or(write.response.Header.Get("ETag"), reply.ETag),
 		Intended:  dataDisksFromSDK(append(reply.DataDisks, reply.Properties.StorageProfile.DataDisks...)),
 	}, nil

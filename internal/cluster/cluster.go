@@ -2,7 +2,10 @@
 // so that the domain packages need not know Kubernetes.
 package cluster
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Node is the orchestrator's record of a machine.
 type Node struct {
@@ -25,9 +28,6 @@ type Claim struct {
 	VolumeID string
 }
 
-// Attachment is the orchestrator's record that a volume is attached to a node.
-type Attachment struct{ VolumeID, Node string }
-
 // Usage is what the orchestrator knows about one volume on one node.
 type Usage struct {
 	// Wanted means that an attachment record exists, finished or not.
@@ -47,6 +47,8 @@ type View interface {
 	// Claims returns the LUNs that attachments claim on a node, from the cache.
 	// It leaves out those for which skip is true, and so saves looking up their volumes.
 	Claims(ctx context.Context, node string, skip func(lun int) bool) ([]Claim, error)
+	// AskedSince returns a time by which the attach that is still pending had been asked for, from the cache.
+	AskedSince(node, volumeID string) (since time.Time, pending bool)
 	// Usage reads the API, not the cache: its answer may justify a detach.
 	Usage(ctx context.Context, node, volumeID string) (Usage, error)
 }

@@ -16,8 +16,8 @@ const readsPerCheck = 50
 
 var errPostponed = fault.Unavailable.Errorf("too many volumes look unhealthy to confirm them all in one check")
 
-// conclude gives each volume its findings. A listing can miss an item, so an
-// absence is reported only once a read of the thing itself has confirmed it.
+// conclude gives each volume its findings. The inventory can be minutes old, so
+// an absence is first reported only once a fresh read has confirmed it.
 func (c *check) conclude(ctx context.Context) error {
 	for _, v := range c.volumes {
 		c.judgeDisk(ctx, v)
@@ -60,10 +60,10 @@ func (v *volume) add(node, reason string, severity Severity, format string, args
 }
 
 func (c *check) judgeDisk(ctx context.Context, v *volume) {
-	if v.exists {
+	err := v.disk.Err
+	if err == nil && !v.disk.Absent {
 		return
 	}
-	err := v.diskErr
 	if _, known := c.reported(v, "", ReasonDiskMissing); err == nil && !known {
 		if err = c.takeRead(); err == nil {
 			if _, err = c.config.Client.Disk(ctx, v.target.Disk); err == nil {
@@ -80,21 +80,21 @@ func (c *check) judgeDisk(ctx context.Context, v *volume) {
 }
 
 func (c *check) judgeHost(ctx context.Context, h *host) {
-	if h.err != nil {
+	if h.vm.Err != nil {
 		for _, v := range h.volumes {
-			c.cannotTell(v, fmt.Errorf("node %q: %w", h.node, h.err), h.node, ReasonDiskDetached, ReasonVMFailed)
+			c.cannotTell(v, fmt.Errorf("node %q: %w", h.node, h.vm.Err), h.node, ReasonDiskDetached, ReasonVMFailed)
 		}
 		return
 	}
 	var suspects []*volume
 	for _, v := range h.volumes {
-		if h.failed {
+		if h.vm.Value.Failed {
 			v.add(h.node, ReasonVMFailed, Degraded, "VM %s of node %s is in state Failed, so attaches and detaches may fail; "+
-				"see its activity log in Azure, and reapply it", h.vm.ShortName(), h.node)
+				"see its activity log in Azure, and reapply it", h.vm.ID.ShortName(), h.node)
 		}
 		if _, known := c.reported(v, h.node, ReasonDiskDetached); known {
-			v.judgePlace(h.node, h.luns)
-		} else if c.config.Cluster != nil && v.misplaced(h.node, h.luns) != "" {
+			v.judgePlace(h.node, h.vm.Value.LUNs)
+		} else if c.config.Cluster != nil && v.misplaced(h.node, h.vm.Value.LUNs) != "" {
 			suspects = append(suspects, v)
 		}
 	}
@@ -108,10 +108,14 @@ func (c *check) confirmDetached(ctx context.Context, node string, suspects []*vo
 	for i, v := range suspects {
 		targets[i] = v.target
 	}
-	var luns map[azure.Volume]int
+	var attached map[azure.Volume]int
 	err := c.takeRead()
 	if err == nil {
-		luns, err = c.config.Attacher.Attached(ctx, node, targets)
+		attached, err = c.config.Attacher.Attached(ctx, node, targets)
+	}
+	luns := map[string]int{}
+	for target, lun := range attached {
+		luns[target.Key()] = lun
 	}
 	for _, v := range suspects {
 		if err != nil {
@@ -122,7 +126,7 @@ func (c *check) confirmDetached(ctx context.Context, node string, suspects []*vo
 	}
 }
 
-func (v *volume) judgePlace(node string, luns map[azure.Volume]int) {
+func (v *volume) judgePlace(node string, luns map[string]int) {
 	if how := v.misplaced(node, luns); how != "" {
 		v.add(node, ReasonDiskDetached, Inaccessible, "Disk %s should be attached to node %s, but %s; "+
 			"stop the pods that use it until its VolumeAttachment is gone, then start them again", v.target.Name(), node, how)
@@ -130,9 +134,9 @@ func (v *volume) judgePlace(node string, luns map[azure.Volume]int) {
 }
 
 // misplaced says how a VM's disks differ from the volume's record, or is empty if they agree.
-func (v *volume) misplaced(node string, luns map[azure.Volume]int) string {
+func (v *volume) misplaced(node string, luns map[string]int) string {
 	recorded := placementOn(v.PlacedVolume, node).LUN
-	switch lun, listed := luns[v.target]; {
+	switch lun, listed := luns[v.target.Key()]; {
 	case !listed:
 		return "Azure does not have it there"
 	case lun != recorded:

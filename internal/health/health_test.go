@@ -96,18 +96,21 @@ func TestOrdinaryDetachesAndDeletesAreNoFinding(t *testing.T) {
 		node := w.node(uniform)
 		detached, again := w.volume(sim.DiskSpec{Name: "detached"}, node), w.volume(sim.DiskSpec{Name: "again"}, node)
 		deleted := w.volume(sim.DiskSpec{Name: "deleted"})
-		// The first check has read the records, and waits for Azure.
-		w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Count: 1, Effect: sim.Delay{Request: 10 * time.Second}})
-		time.Sleep(2*health.DefaultInterval + 5*time.Second)
+		w.settle()
+		// The records trail Azure. A check reads them, and then waits for Azure to confirm its suspicion.
+		w.cloud.Inject(sim.Fault{Effect: sim.Delay{Reply: 10 * time.Second}})
+		w.ok(w.cloud.Detach(node.ID, detached))
+		w.ok(w.cloud.Detach(node.ID, again))
+		w.ok(w.cloud.RemoveDisk(deleted))
+		w.cloud.ResetHistory()
+		for w.cloud.Counts().Of(sim.GetVM) < 2 {
+			time.Sleep(time.Second)
+		}
 		w.edit("detached", func(v *cluster.PlacedVolume) { v.Placements = nil })
 		w.edit("again", func(v *cluster.PlacedVolume) {
 			v.Placements = []cluster.Placement{{Node: node.ComputerName, LUN: 1, Version: "newer"}}
 		})
 		w.edit("deleted", func(v *cluster.PlacedVolume) { v.Released = true })
-		w.ok(w.cloud.Detach(node.ID, detached))
-		w.ok(w.cloud.Detach(node.ID, again))
-		w.ok(w.cloud.RemoveDisk(deleted))
-		time.Sleep(15 * time.Second)
 		w.ok(w.cloud.Attach(node.ID, again, 1))
 		w.reports("[]", "[]")
 	})
@@ -115,7 +118,9 @@ func TestOrdinaryDetachesAndDeletesAreNoFinding(t *testing.T) {
 
 func TestAListingThatMissesSomethingIsNotBelieved(t *testing.T) {
 	inWorld(t, true, func(w *world) {
-		w.volume(sim.DiskSpec{Name: "a"}, w.node(uniform))
+		for _, name := range []string{"a", "b", "c"} {
+			w.volume(sim.DiskSpec{Name: name}, w.node(uniform))
+		}
 		w.settle()
 		lists := w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks, sim.ListInstances}, Effect: sim.Refuse{Status: 404, Code: "ResourceGroupNotFound"}})
 		w.reports("[]", "[]")
@@ -134,6 +139,7 @@ func TestAnOutageNeitherMakesNorEndsAFinding(t *testing.T) {
 		w.same("list", w.listed(), "[a:DiskDetached/INACCESSIBLE b:DiskMissing/DATA_LOSS]")
 
 		w.cloud.Inject(sim.Fault{Effect: sim.Refuse{Status: 503}})
+		time.Sleep(30 * time.Second) // Each read is retried first.
 		w.reports("[]", "[a:DiskDetached b:DiskMissing]")
 		w.same("unchecked", w.series(health.MetricUnchecked), "[3]")
 		_, err := w.get(sound)
@@ -143,9 +149,9 @@ func TestAnOutageNeitherMakesNorEndsAFinding(t *testing.T) {
 	})
 }
 
-func TestAGroupThatMayNotBeListedHidesNothingElse(t *testing.T) {
+func TestADiskThatMayNotBeReadHidesNothingElse(t *testing.T) {
 	inWorld(t, true, func(w *world) {
-		w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Effect: sim.Refuse{Status: 403}})
+		w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks, sim.GetDisk}, Effect: sim.Refuse{Status: 403}})
 		node := w.node(uniform)
 		w.ok(w.cloud.Detach(node.ID, w.volume(sim.DiskSpec{Name: "a"}, node)))
 		w.same("list", w.listed(), "[a:DiskDetached/INACCESSIBLE]")
@@ -186,25 +192,27 @@ func TestLongListingsOfDisksAreSpacedToFitTheirBudget(t *testing.T) {
 		w.ok(w.cloud.Detach(node.ID, attached))
 		w.ok(w.cloud.RemoveDisk(unattached))
 		w.reports("[a:DiskDetached]", "[a:DiskDetached]")
-		time.Sleep(25 * time.Minute)
+		time.Sleep(35 * time.Minute)
 		w.same("series", w.series(health.MetricUnhealthy), "[a:DiskDetached b:DiskMissing]")
 		w.same("did a finding flap?", slices.Contains(w.told(), "b:VolumeRecovered"), "false")
-		if counts := w.cloud.Counts(); counts.Throttled > 0 || counts.Of(sim.ListDisks) > 1900/3 {
-			w.Errorf("half an hour cost %+v", counts)
+		if counts := w.cloud.Counts(); counts.Throttled > 0 || counts.Of(sim.ListDisks) > 1900/10*38/30 {
+			w.Errorf("38 minutes cost %+v", counts)
 		}
 	})
 }
 
-func TestAMassLossIsConfirmedInPortionsAndOnlyOnce(t *testing.T) {
+func TestAMassLossIsConfirmedAtAPaceAndThenLeftAlone(t *testing.T) {
 	inWorld(t, true, func(w *world) {
 		for i := range 120 {
 			w.ok(w.cloud.RemoveDisk(w.volume(sim.DiskSpec{Name: fmt.Sprint("d", i)})))
 		}
 		time.Sleep(2*health.DefaultInterval + 25*time.Second)
-		w.same("after one check", len(w.series(health.MetricUnhealthy)), "50")
-		time.Sleep(3 * time.Minute)
+		w.same("are some reported, and not all?", len(w.series(health.MetricUnhealthy))/20, "1")
+		time.Sleep(4 * time.Minute)
 		w.same("in the end", len(w.series(health.MetricUnhealthy)), "120")
-		w.same("single reads", w.cloud.Counts().Of(sim.GetDisk), "120")
+		w.cloud.ResetHistory()
+		time.Sleep(10 * time.Minute)
+		w.same("single reads after that", w.cloud.Counts().Of(sim.GetDisk), "0")
 	})
 }
 

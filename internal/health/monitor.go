@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -13,16 +14,17 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
-// DefaultInterval leaves half a minute for a check, if its findings are to be out within one.
+// DefaultInterval is the pause between checks.
 const DefaultInterval = 30 * time.Second
 
 const (
-	// listAge is how long one check answers callers, so that they cannot use up Azure's budget.
-	listAge      = 5 * time.Second
+	// checkGap is the least time between checks, so that neither callers nor a busy inventory make them run on end.
+	checkGap     = 2 * time.Second
 	checkTimeout = 5 * time.Minute
 	// notesPerCheck spreads the first notes of a large cluster over many checks.
 	notesPerCheck = 1000
@@ -40,6 +42,7 @@ type Config struct {
 	Membership *vmset.Membership
 	Attacher   *vmset.Attacher
 	Disks      *diskmanager.Manager
+	Inventory  *inventory.Inventory
 	Cluster    Cluster
 	Events     cluster.Recorder
 	Logger     *slog.Logger
@@ -54,10 +57,6 @@ type Monitor struct {
 	// turn is held during a check of all volumes, and guards what follows.
 	turn chan struct{}
 	last report
-	// disksDue is when the disks may be listed again.
-	disksDue time.Time
-	// unseenDisks are the volumes that the last listing did not show, each with its error if it failed.
-	unseenDisks map[string]error
 }
 
 // report is the outcome of a check of all volumes.
@@ -76,26 +75,52 @@ func NewMonitor(config Config) *Monitor {
 	return &Monitor{config: config, board: NewBoard(config.Events, config.Logger, config.Metrics), turn: make(chan struct{}, 1)}
 }
 
-// Run checks all volumes until ctx ends. It leaves the first two intervals to
-// the work that waits for a controller that has just started.
+// Run checks all volumes until ctx ends: at each interval, and when the inventory has news.
+// It leaves the first two intervals to the work that waits for a controller that has just started.
 func (m *Monitor) Run(ctx context.Context, interval time.Duration) {
-	for wait := 2 * interval; pause.For(ctx, wait) == nil; wait = interval {
-		result, err := m.checkAll(ctx, 0)
-		if err := cmp.Or(err, result.doubt); err != nil && ctx.Err() == nil {
-			m.config.Logger.WarnContext(ctx, "the health of some volumes could not be checked", "error", err)
+	if pause.For(ctx, 2*interval) != nil {
+		return
+	}
+	ticks := time.NewTicker(interval)
+	defer ticks.Stop()
+	m.config.Inventory.Refresh(ctx)
+	for routine := true; ctx.Err() == nil; {
+		m.checkAndNote(ctx, routine)
+		_ = pause.For(ctx, min(checkGap, interval)) // The loop's condition notices a shutdown.
+		select {
+		case <-ticks.C:
+			routine = true
+			m.config.Inventory.Refresh(ctx)
+		case <-m.config.Inventory.Changed():
+			routine = false
+		case <-ctx.Done():
 		}
-		for _, volume := range result.outdated {
-			if err := m.config.Cluster.NoteLimits(ctx, volume.Name, volume.Limits); err != nil {
-				m.config.Logger.WarnContext(ctx, "nodes will not learn the limits of some disks yet", "error", err)
-				break
-			}
+	}
+}
+
+// checkAndNote checks all volumes. A routine check also logs its doubts, and notes the disks' limits.
+func (m *Monitor) checkAndNote(ctx context.Context, routine bool) {
+	result, err := m.checkAll(ctx, 0)
+	if !routine || ctx.Err() != nil {
+		return
+	}
+	if err := cmp.Or(err, result.doubt); err != nil && !errors.Is(err, inventory.ErrNotReached) {
+		m.config.Logger.WarnContext(ctx, "the health of some volumes could not be checked", "error", err)
+	}
+	for _, volume := range result.outdated {
+		if err := m.config.Cluster.NoteLimits(ctx, volume.Name, volume.Limits); err != nil {
+			m.config.Logger.WarnContext(ctx, "nodes will not learn the limits of some disks yet", "error", err)
+			break
 		}
 	}
 }
 
 // All returns what is wrong with any volume.
 func (m *Monitor) All(ctx context.Context) ([]Finding, error) {
-	result, err := m.checkAll(ctx, listAge)
+	if err := m.config.Inventory.RefreshWhole(ctx); err != nil {
+		return nil, err
+	}
+	result, err := m.checkAll(ctx, checkGap)
 	if err := cmp.Or(err, result.doubt); err != nil {
 		return nil, fault.Unavailable.Errorf("could not tell the health of every volume: %w", err)
 	}
@@ -114,13 +139,12 @@ func (m *Monitor) checkAll(ctx context.Context, maxAge time.Duration) (report, e
 	}
 	checking, cancel := context.WithTimeout(azure.WithPriority(ctx, azure.Background), checkTimeout)
 	defer cancel()
-	volumes, err := m.allVolumes(checking)
+	volumes, err := m.config.Inventory.Records(checking)
 	if err != nil {
 		return report{}, err
 	}
 	c := m.newCheck(volumes)
-	c.surveyDisks(checking)
-	c.listVMs(checking)
+	c.consultInventory(checking)
 	if err := cmp.Or(c.conclude(checking), ctx.Err()); err != nil {
 		return report{}, err
 	}
@@ -134,8 +158,8 @@ func (m *Monitor) checkAll(ctx context.Context, maxAge time.Duration) (report, e
 		if kind := fault.KindOf(v.doubt); kind != fault.Denied && kind != fault.Precondition && kind != fault.NotFound {
 			result.doubt = cmp.Or(result.doubt, v.doubt)
 		}
-		if v.limits != v.Limits && v.limits != (cluster.Limits{}) && v.Name != "" && len(v.Placements) > 0 && len(result.outdated) < notesPerCheck {
-			result.outdated = append(result.outdated, cluster.Volume{Name: v.Name, Limits: v.limits})
+		if limits := v.disk.Value.Limits; limits != v.Limits && limits != (cluster.Limits{}) && v.Name != "" && len(v.Placements) > 0 && len(result.outdated) < notesPerCheck {
+			result.outdated = append(result.outdated, cluster.Volume{Name: v.Name, Limits: limits})
 		}
 	}
 	m.board.Post(result.findings, unchecked, func(id string) bool {
@@ -159,9 +183,6 @@ func (m *Monitor) Volume(ctx context.Context, wanted azure.Volume) ([]Finding, e
 		return nil, fault.Unavailable.Errorf("could not tell where the volume should be attached: %w", err)
 	}
 	c := m.newCheck(volumes)
-	for _, v := range c.volumes {
-		v.exists = true
-	}
 	c.readVMs(ctx)
 	err = c.conclude(ctx)
 	var findings []Finding
@@ -174,24 +195,10 @@ func (m *Monitor) Volume(ctx context.Context, wanted azure.Volume) ([]Finding, e
 	return findings, nil
 }
 
-func (m *Monitor) allVolumes(ctx context.Context) ([]cluster.PlacedVolume, error) {
-	if m.config.Cluster != nil {
-		return m.config.Cluster.PlacedVolumes(ctx)
-	}
-	listed, err := m.config.Disks.Volumes(ctx)
-	var volumes []cluster.PlacedVolume
-	for _, l := range listed {
-		if len(l.Nodes) > 0 {
-			volumes = append(volumes, heldBy(l.Handle, l.Nodes))
-		}
-	}
-	return volumes, err
-}
-
 func (m *Monitor) recordsOf(ctx context.Context, wanted azure.Volume, disk azure.Disk) ([]cluster.PlacedVolume, error) {
 	if m.config.Cluster == nil {
 		nodes, err := m.config.Disks.NodesHolding(ctx, disk)
-		return []cluster.PlacedVolume{heldBy(wanted.String(), nodes)}, err
+		return []cluster.PlacedVolume{inventory.HeldBy(wanted.String(), nodes)}, err
 	}
 	volumes, err := m.config.Cluster.PlacedVolumes(ctx)
 	key := wanted.Key()
@@ -199,13 +206,4 @@ func (m *Monitor) recordsOf(ctx context.Context, wanted azure.Volume, disk azure
 		parsed, err := azure.ParseVolume(v.ID)
 		return err != nil || parsed.Key() != key
 	}), err
-}
-
-// heldBy stands in for a record where there is no orchestrator.
-func heldBy(id string, nodes []string) cluster.PlacedVolume {
-	volume := cluster.PlacedVolume{Volume: cluster.Volume{ID: id}}
-	for _, node := range nodes {
-		volume.Placements = append(volume.Placements, cluster.Placement{Node: node})
-	}
-	return volume
 }

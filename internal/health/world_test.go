@@ -41,6 +41,13 @@ type providerIDs struct {
 	nodes *sync.Map
 }
 
+func (p providerIDs) Nodes(context.Context) (nodes []cluster.Node, _ error) {
+	for _, node := range p.nodes.Range {
+		nodes = append(nodes, node.(cluster.Node))
+	}
+	return nodes, nil
+}
+
 func (p providerIDs) Node(_ context.Context, name string) (cluster.Node, bool, error) {
 	value, _ := p.nodes.Load(name)
 	node, found := value.(cluster.Node)

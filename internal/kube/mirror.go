@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -149,12 +150,11 @@ func (m *mirror[O, V]) ready(ctx context.Context) error {
 	select {
 	case <-m.settled:
 	case <-ctx.Done():
-		return ctx.Err()
 	}
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.byKey == nil {
-		return m.listErr
+		return cmp.Or(m.listErr, context.Cause(ctx))
 	}
 	return nil
 }

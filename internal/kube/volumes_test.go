@@ -1,13 +1,10 @@
 package kube_test
 
 import (
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fakekube"
 )
 
@@ -18,10 +15,15 @@ func TestAttachmentsNameEachVolumeAsItIsSpelled(t *testing.T) {
 	inline.Spec.Source.PersistentVolumeName, inline.Spec.Source.InlineVolumeSpec = nil, &fakekube.Volume("", "/disks/inline").Spec
 	api.Put(volume, attached(volume, "n1", "0"), inline, fakekube.Volume("idle", "/disks/idle"))
 
-	got, err := connect(t, api, nil).Watch(t.Context()).Attachments(t.Context())
-	slices.SortFunc(got, func(a, b cluster.Attachment) int { return strings.Compare(a.Node, b.Node) })
-	want := []cluster.Attachment{{VolumeID: "/Disks/A", Node: "n1"}, {VolumeID: "/disks/inline", Node: "n2"}}
-	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+	placed, err := connect(t, api, nil).Watch(t.Context()).PlacedVolumes(t.Context())
+	got := map[string][]string{}
+	for _, volume := range placed {
+		got[volume.ID] = nil
+		for _, p := range volume.Placements {
+			got[volume.ID] = append(got[volume.ID], p.Node)
+		}
+	}
+	if diff := cmp.Diff(map[string][]string{"/Disks/A": {"n1"}, "/disks/inline": {"n2"}, "/disks/idle": nil}, got); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}
 }

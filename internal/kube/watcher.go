@@ -15,7 +15,12 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
-const nodeListDelay = 2 * time.Second
+const (
+	nodeListDelay = 2 * time.Second
+	// claimsWait is how long after the start an attach waits for the list of attachments, and volumeWait for a look-up of one's disk.
+	claimsWait = 4 * time.Second
+	volumeWait = 2 * time.Second
+)
 
 // Watcher is the controller's view of the cluster.
 type Watcher struct {
@@ -26,13 +31,18 @@ type Watcher struct {
 
 	// lifetime bounds shared reads, which must outlive the caller that began them.
 	lifetime  context.Context
+	started   time.Time
 	nodeReads singleflight.Group
 }
 
 var _ cluster.View = (*Watcher)(nil)
 
-// claim is an attachment that names a LUN.
+// claim is an attachment that names a LUN, or waits for one.
 type claim struct {
+	// pending is the attachment's name if it has no LUN. Then only seen is set besides.
+	pending string
+	seen    time.Time
+
 	lun              int
 	node             string
 	persistentVolume string
@@ -49,6 +59,7 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 	w := &Watcher{
 		client:   c,
 		lifetime: ctx,
+		started:  time.Now(),
 		claims:   newMirror(c, attachments, c.trimAttachment),
 		nodes: newMirror(c, nodes, func(n nodeObject) (string, cluster.Node, bool) {
 			return n.Metadata.Name, n.summary(c.driver), true
@@ -77,8 +88,11 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 
 func (c *Client) trimAttachment(a attachmentObject) (node string, _ *claim, keep bool) {
 	lun, ok := a.lun()
-	if !ok || a.Spec.Attacher != c.driver {
+	if a.Spec.Attacher != c.driver {
 		return a.Spec.NodeName, nil, false
+	}
+	if !ok {
+		return a.Spec.NodeName, &claim{pending: a.Metadata.Name, seen: time.Now()}, true
 	}
 	trimmed := &claim{lun: lun, node: a.Spec.NodeName, persistentVolume: a.Spec.Source.PersistentVolumeName}
 	trimmed.inForce, trimmed.version = a.Status.Attached && a.Metadata.DeletionTimestamp == "", a.Metadata.ResourceVersion
@@ -127,11 +141,15 @@ func (w *Watcher) Nodes(ctx context.Context) ([]cluster.Node, error) {
 
 // Claims returns the LUNs that this driver's attachments claim on a node, in order.
 func (w *Watcher) Claims(ctx context.Context, node string, skip func(lun int) bool) ([]cluster.Claim, error) {
-	if err := w.claims.ready(ctx); err != nil {
+	listing, cancel := context.WithDeadlineCause(ctx, w.started.Add(claimsWait), fault.Unavailable.Errorf("Kubernetes has not listed the VolumeAttachments yet"))
+	defer cancel()
+	if err := w.claims.ready(listing); err != nil {
 		return nil, err
 	}
+	ctx, cancel = context.WithTimeout(ctx, volumeWait)
+	defer cancel()
 	wanted := slices.DeleteFunc(w.claims.under(strings.ToLower(node)), func(c *claim) bool {
-		return skip != nil && skip(c.lun)
+		return c.pending != "" || (skip != nil && skip(c.lun))
 	})
 	slices.SortFunc(wanted, func(a, b *claim) int { return a.lun - b.lun })
 	claims := make([]cluster.Claim, len(wanted))
@@ -165,17 +183,16 @@ func (c *Client) handleOf(ctx context.Context, persistentVolume string) (string,
 	return volume.Spec.handle(c.driver), err
 }
 
-// VolumeHandles returns the handles of this driver's PersistentVolumes, as they
-// are spelled there. The first call starts a watch, which serves the later ones.
-func (w *Watcher) VolumeHandles(ctx context.Context) ([]string, error) {
-	if err := w.volumes().ready(ctx); err != nil {
-		return nil, err
+// AskedSince returns when the watch last saw a change to an attachment that has no LUN yet.
+func (w *Watcher) AskedSince(node, volumeID string) (time.Time, bool) {
+	node = strings.ToLower(node)
+	name := w.client.attachmentName(volumeID, node)
+	for _, c := range w.claims.under(node) {
+		if c.pending == name {
+			return c.seen, true
+		}
 	}
-	var handles []string
-	for _, volume := range w.volumes().all() {
-		handles = append(handles, volume.ID)
-	}
-	return handles, nil
+	return time.Time{}, false
 }
 
 // Usage reads the API. It lists every attachment, since they cannot be selected

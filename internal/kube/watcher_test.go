@@ -109,7 +109,7 @@ func TestAFailedReadIsNotAbsence(t *testing.T) {
 		_, nodesErr := watcher.Nodes(ctx)
 		_, claimsErr := watcher.Claims(ctx, "n1", nil)
 		_, usageErr := watcher.Usage(ctx, "n1", "/disk")
-		_, handlesErr := watcher.VolumeHandles(ctx)
+		_, handlesErr := watcher.PlacedVolumes(ctx)
 		_, _, secretErr := client.Secret(ctx, "ns", "name", "key")
 		for i, err := range []error{nodeErr, nodesErr, claimsErr, usageErr, handlesErr, secretErr} {
 			if !fault.Is(err, kind) {
@@ -179,7 +179,13 @@ func TestClaimsNameLUNsAndTheirVolumes(t *testing.T) {
 	if again := api.Requests()["get persistentvolumes"] - reads; again != 0 || !slices.Equal(got, want[:3]) {
 		t.Errorf("the second call gave %v after %d reads", got, again)
 	}
-	handles, err := watcher.VolumeHandles(t.Context())
+	placed, err := watcher.PlacedVolumes(t.Context())
+	var handles []string
+	for _, volume := range placed {
+		if volume.Name != "" {
+			handles = append(handles, volume.ID)
+		}
+	}
 	if slices.Sort(handles); err != nil || !slices.Equal(handles, []string{"/Disks/A", "/disks/b"}) {
 		t.Errorf("handles %v, %v", handles, err)
 	}
@@ -255,4 +261,18 @@ func TestUsageSeesEverySpelling(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPendingAttachmentIsDatedAndClaimsNothing(t *testing.T) {
+	api, began := fakekube.New(fakekube.Options{}), time.Now()
+	volume := fakekube.Volume("pv", "/disks/a")
+	api.Put(volume, fakekube.Attachment(volume, "n1", nil))
+	watcher := connect(t, api, nil).Watch(t.Context())
+	claims, err := watcher.Claims(t.Context(), "n1", nil)
+	since, pending := watcher.AskedSince("N1", "/disks/a")
+	if _, other := watcher.AskedSince("n1", "/disks/b"); len(claims) > 0 || err != nil || !pending || since.Before(began) || other {
+		t.Errorf("got %v, %v; pending %t since %v; another disk: %t", claims, err, pending, since, other)
+	}
+	api.Put(attached(volume, "n1", "0"))
+	eventually(t, "it was no longer pending", func() bool { _, pending := watcher.AskedSince("n1", "/disks/a"); return !pending })
 }

@@ -160,6 +160,8 @@ func (r *records) Claims(_ context.Context, node string, skip func(int) bool) (c
 	return claims, nil
 }
 
+func (r *records) AskedSince(string, string) (time.Time, bool) { return time.Time{}, false }
+
 func (r *records) Usage(_ context.Context, node, volumeID string) (cluster.Usage, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -7,6 +7,7 @@ package credential
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 )
 
@@ -30,6 +32,8 @@ const (
 	reloadTimeout     = 3 * time.Second
 	firstPause        = time.Second
 	longestPause      = 30 * time.Second
+	// longestRetryAfter keeps one absurd reply from ending all sign-ins.
+	longestRetryAfter = time.Hour
 )
 
 // Options are the optional parts of a Credential.
@@ -91,8 +95,8 @@ func New(cfg *config.Config, options Options) (*Credential, error) {
 	c := &Credential{
 		config:   cfg,
 		reload:   options.Reload,
-		client:   &http.Client{Transport: transport, CheckRedirect: noRedirects},
-		metadata: &http.Client{Transport: metadata, CheckRedirect: noRedirects},
+		client:   azure.NewHTTPClient(transport),
+		metadata: azure.NewHTTPClient(metadata),
 		log:      cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		drops:    rate.NewLimiter(rate.Every(5*time.Second), 5),
 		turn:     make(chan struct{}, 1),
@@ -100,9 +104,6 @@ func New(cfg *config.Config, options Options) (*Credential, error) {
 	c.identity.Store(id)
 	return c, nil
 }
-
-// noRedirects keeps a secret in a request's body from being sent on to another host.
-func noRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
 // Identity says who the driver signs in as, for messages.
 func (c *Credential) Identity() string { return c.identity.Load().name }
@@ -175,6 +176,9 @@ func (c *Credential) renew(ctx context.Context) (*token, error) {
 		}
 		c.pause = min(max(2*c.pause, firstPause), longestPause)
 		c.failure, c.retryAt = err, time.Now().Add(c.pause)
+		if asked, ok := errors.AsType[*askedToWait](err); ok {
+			c.retryAt = time.Now().Add(max(c.pause, min(asked.wait, longestRetryAfter)))
+		}
 		if old.usable() {
 			c.log.WarnContext(ctx, "cannot renew the Azure token; the old one is still valid", "until", old.usableTo, "error", err)
 		}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
@@ -97,7 +98,7 @@ func (c *Credential) getJSON(ctx context.Context, address, bearer string, into a
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return statusError(resp.StatusCode)
+		return &askedToWait{azure.RetryAfter(resp.Header), statusError(resp.StatusCode)}
 	}
 	if json.NewDecoder(io.LimitReader(resp.Body, maxReply)).Decode(into) != nil {
 		return errors.New("the reply is not the expected JSON")

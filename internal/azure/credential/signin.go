@@ -17,6 +17,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -102,6 +103,9 @@ func (id *identity) explain(err error) error {
 		_ = json.Unmarshal(payload, &body) // The status alone will do for a reply that is not JSON.
 		status := failed.RawResponse.StatusCode
 		reason = fmt.Sprintf("HTTP %d: %s", status, cmp.Or(body.Description, body.Code, http.StatusText(status)))
+		if wait := azure.RetryAfter(failed.RawResponse.Header); wait > 0 && !isRefusal(status) {
+			return &askedToWait{wait, kind.Errorf("cannot sign in as %s for %v, as Azure asks: %s", id.name, wait.Round(time.Second), id.scrub(reason))}
+		}
 		if isRefusal(status) && body.Code != "temporarily_unavailable" {
 			kind = fault.Unauthenticated
 		}
@@ -114,6 +118,14 @@ func (id *identity) explain(err error) error {
 	}
 	return kind.Errorf("cannot sign in as %s for now: %s", id.name, id.scrub(reason))
 }
+
+// askedToWait is a failed request of a sign-in, with its reply's Retry-After.
+type askedToWait struct {
+	wait time.Duration
+	error
+}
+
+func (e *askedToWait) Unwrap() error { return e.error }
 
 func isRefusal(status int) bool {
 	return status == http.StatusBadRequest || status == http.StatusUnauthorized || status == http.StatusForbidden

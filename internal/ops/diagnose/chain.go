@@ -25,7 +25,7 @@ type chain struct {
 	// others are the volume's attachments to other nodes, and neighbours the node's of other volumes.
 	others, neighbours []*facts.Attachment
 
-	disk *azure.DatedDisk
+	disk *azure.Disk
 	vm   *azure.VM
 	// entry is the disk's place in the VM's list.
 	entry *azure.DataDisk

@@ -41,7 +41,7 @@ func newWorld() *world {
 	w.Attachments.Put("va", w.attachment)
 	w.Nodes.Put("n", &facts.Node{Name: "n", Ready: true, VM: vmID})
 	w.Registrations.Put("n", &facts.Registration{Limit: 4})
-	w.Disks.Put(dataDisk.Key(), &azure.DatedDisk{Disk: azure.Disk{ID: dataDisk.Disk, Tags: ourTags}, Created: longAgo})
+	w.Disks.Put(dataDisk.Key(), &azure.Disk{ID: dataDisk.Disk, Tags: ourTags, Created: longAgo})
 	w.VMs.Put(vmID.Key(), w.vm)
 	w.Volumes.Complete, w.Attachments.Complete, w.SnapshotRecords.Complete = true, true, true
 	return w
@@ -49,7 +49,7 @@ func newWorld() *world {
 
 func (w *world) spareDisk(tags map[string]string, created time.Time) {
 	id := azure.ID{Group: home, Type: azure.TypeDisk, Name: "spare"}
-	w.Disks.Put(id.Key(), &azure.DatedDisk{Disk: azure.Disk{ID: id, Tags: tags, SizeGiB: 8}, Created: created})
+	w.Disks.Put(id.Key(), &azure.Disk{ID: id, Tags: tags, SizeGiB: 8, Created: created})
 }
 
 func (w *world) snapshot(name string) azure.ID {

@@ -110,7 +110,7 @@ type Facts struct {
 	Events  []Event
 
 	// These are keyed by their ID's Key.
-	Disks     Table[azure.DatedDisk]
+	Disks     Table[azure.Disk]
 	Snapshots Table[azure.Snapshot]
 	VMs       Table[azure.VM]
 	// Sizes is keyed by the size's name in lower case.

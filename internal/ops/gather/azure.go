@@ -49,10 +49,7 @@ func readEach[T any](ctx context.Context, g *gatherer, what string, into *facts.
 }
 
 func (g *gatherer) readDisks(ctx context.Context, ids []azure.ID) {
-	readEach(ctx, g, "disks", &g.Disks, ids, func(ctx context.Context, id azure.ID) (azure.DatedDisk, error) {
-		disk, err := g.Azure.Disk(ctx, id)
-		return azure.DatedDisk{Disk: disk}, err
-	})
+	readEach(ctx, g, "disks", &g.Disks, ids, g.Azure.Disk)
 }
 
 func (g *gatherer) readVMs(ctx context.Context, ids []azure.ID) {
@@ -192,8 +189,8 @@ func (l *lister) listVMs(ctx context.Context, depth azure.Depth) {
 func (l *lister) listDisks(ctx context.Context, groups []azure.Group, wanted []azure.ID) {
 	listed := map[string]bool{}
 	for _, group := range groups {
-		listed[group.Key()] = drain(ctx, l, "disks", func(ctx context.Context) iter.Seq2[azure.DatedDisk, error] { return l.survey.Disks(ctx, group) },
-			func(disk *azure.DatedDisk) { l.Disks.Put(disk.ID.Key(), disk) })
+		listed[group.Key()] = drain(ctx, l, "disks", func(ctx context.Context) iter.Seq2[azure.Disk, error] { return l.survey.Disks(ctx, group) },
+			func(disk *azure.Disk) { l.Disks.Put(disk.ID.Key(), disk) })
 	}
 	confirmAbsent(&l.Disks, wanted, func(id azure.ID) bool { return listed[id.Group.Key()] }, func(ids []azure.ID) { l.readDisks(ctx, ids) })
 }

@@ -182,7 +182,7 @@ func (g *focus) searchAzure(ctx context.Context, subjects []facts.Subject) {
 		return
 	}
 	l := g.lister()
-	drain(ctx, l, "disks", func(ctx context.Context) iter.Seq2[azure.DatedDisk, error] { return l.survey.Disks(ctx, g.Home) }, func(disk *azure.DatedDisk) {
+	drain(ctx, l, "disks", func(ctx context.Context) iter.Seq2[azure.Disk, error] { return l.survey.Disks(ctx, g.Home) }, func(disk *azure.Disk) {
 		volume := &facts.Volume{Ours: true, Disk: azure.Volume{Disk: disk.ID}}
 		volume.Name, _ = azure.Tag(disk.Tags, diskmanager.TagVolumeName)
 		volume.ClaimNamespace, _ = azure.Tag(disk.Tags, "kubernetes.io-created-for-pvc-namespace")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
@@ -42,6 +43,8 @@ func (v view) Claims(_ context.Context, node string, _ func(int) bool) (claims [
 	}
 	return claims, nil
 }
+
+func (view) AskedSince(string, string) (time.Time, bool) { return time.Time{}, false }
 
 // Usage never answers, so that the CLI's attacher takes no disk from another node.
 func (view) Usage(context.Context, string, string) (cluster.Usage, error) {

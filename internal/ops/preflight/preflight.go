@@ -156,7 +156,7 @@ func (r *run) checkPermissions(ctx context.Context) {
 	}
 	for i, group := range gather.DistinctGroups(groups) {
 		patient, cancel := context.WithTimeout(ctx, r.Patience)
-		roles, err := r.Azure.Permissions(patient, group)
+		roles, err := r.Azure.Permissions(patient, azure.ID{Group: group})
 		cancel()
 		if err != nil {
 			r.add("permissions", Unknown, "in resource group %s: %v", group.Name, err)

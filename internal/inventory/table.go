@@ -1,0 +1,90 @@
+package inventory
+
+import (
+	"maps"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
+)
+
+// unwantedLife is how long a resource is kept that no sweep covers. That is ample for a new disk to get its PersistentVolume.
+const unwantedLife = 15 * time.Minute
+
+// Entry is the latest word on one resource.
+type Entry[T any] struct {
+	ID    azure.ID
+	Value T
+	// Absent is Azure's word, from a direct read, that the resource is gone.
+	Absent bool
+	// Err is why the resource could not be told of. The rest is then an earlier word, or zero.
+	Err error
+
+	asOf time.Time
+}
+
+// table holds the entries of one kind of resource, by Key.
+type table[T any] struct {
+	mu      sync.Mutex
+	entries map[string]Entry[T]
+	// wanted holds the keys that the latest sweep covers.
+	wanted map[string]bool
+	pruned time.Time
+}
+
+func newTable[T any]() *table[T] { return &table[T]{entries: map[string]Entry[T]{}} }
+
+func (t *table[T]) get(id azure.ID) Entry[T] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if entry, known := t.entries[id.Key()]; known {
+		return entry
+	}
+	return Entry[T]{ID: id, Err: ErrNotReached}
+}
+
+func (t *table[T]) all() map[string]Entry[T] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.entries)
+}
+
+// put stores an entry unless a later one is there, and reports whether that changed a wanted one.
+func (t *table[T]) put(entry Entry[T], asOf time.Time) (changed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Since(t.pruned) > time.Minute {
+		t.pruned = time.Now()
+		maps.DeleteFunc(t.entries, func(key string, old Entry[T]) bool { return !t.wanted[key] && time.Since(old.asOf) > unwantedLife })
+	}
+	key := entry.ID.Key()
+	old := t.entries[key]
+	if old.asOf.After(asOf) {
+		return false
+	}
+	entry.asOf = asOf
+	t.entries[key] = entry
+	return t.wanted[key] && (old.Err != nil || old.Absent != entry.Absent || !reflect.DeepEqual(old.Value, entry.Value))
+}
+
+// fail notes that a resource could not be read, and reports whether that is news.
+func (t *table[T]) fail(id azure.ID, err error) (changed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	entry := t.entries[id.Key()]
+	changed = entry.Err == nil
+	entry.ID, entry.Err = id, err
+	t.entries[id.Key()] = entry
+	return changed
+}
+
+func (t *table[T]) want(ids []azure.ID) {
+	wanted := make(map[string]bool, len(ids))
+	for _, id := range ids {
+		wanted[id.Key()] = true
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.wanted = wanted
+}
