@@ -43,8 +43,10 @@ type Config struct {
 	// BeforeDetach, if set, is asked right before each write that holds a caller's
 	// detach. An error fails that detach, with nothing written.
 	BeforeDetach func(ctx context.Context, node string, vm azure.ID) error
-	Logger       *slog.Logger
-	Metrics      prometheus.Registerer
+	// UpdateOnly has every write be an update of the whole VM.
+	UpdateOnly bool
+	Logger     *slog.Logger
+	Metrics    prometheus.Registerer
 }
 
 // shared is what every queue works with.
@@ -105,7 +107,7 @@ func NewAttacher(config Config) *Attacher {
 			mayDetach:  config.BeforeDetach,
 			log:        log,
 			metrics:    newMetrics(config.Metrics),
-			routes:     &routes{azureStack: config.Client.IsAzureStack(), scopes: map[routeScope]*routeState{}},
+			routes:     &routes{updateOnly: config.UpdateOnly || config.Client.IsAzureStack(), scopes: map[routeScope]*routeState{}},
 			sizes:      &sizes{client: config.Client, log: log, regions: map[string]regionSizes{}},
 			placements: &placements{recent: map[string]map[string]placement{}},
 		},

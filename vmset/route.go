@@ -20,7 +20,7 @@ const (
 // routes remembers which way of writing to VMs is open. The action is better:
 // it cannot touch other disks. But older roles lack it, as do some clouds.
 type routes struct {
-	azureStack bool
+	updateOnly bool
 	mu         sync.Mutex
 	scopes     map[routeScope]*routeState
 }
@@ -65,7 +65,7 @@ func (r *routes) refused(id azure.ID, route azure.Route) bool {
 
 // usual is the route of a write with no special needs.
 func (r *routes) usual(id azure.ID) azure.Route {
-	if r.azureStack || r.refused(id, azure.ByAction) {
+	if r.updateOnly || r.refused(id, azure.ByAction) {
 		return azure.ByUpdate
 	}
 	return azure.ByAction
@@ -80,7 +80,7 @@ func (r *routes) choose(ctx context.Context, id azure.ID, next plan) (route azur
 		s := r.state(id)
 		dropsDeleted := slices.ContainsFunc(next.change.Detach, func(d azure.Detachment) bool { return d.Deleted })
 		route, probe := azure.ByAction, s.probe
-		if r.azureStack || next.needsUpdate() || s.refused(azure.ByAction) || (dropsDeleted && !s.refused(azure.ByUpdate)) {
+		if r.updateOnly || next.needsUpdate() || s.refused(azure.ByAction) || (dropsDeleted && !s.refused(azure.ByUpdate)) {
 			route = azure.ByUpdate
 		}
 		if route == azure.ByUpdate || s.actionWorks || waited {
@@ -126,7 +126,7 @@ func (r *routes) learn(id azure.ID, sent plan, err error, tried *fallback) (rero
 		delete(s.refusedAt, route)
 		s.actionWorks = s.actionWorks || route == azure.ByAction
 		return false
-	case failure == nil || r.azureStack:
+	case failure == nil || r.updateOnly:
 		return false
 	case route == azure.ByUpdate:
 		return s.updateRefused(id, failure, tried)

@@ -20,8 +20,10 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
 	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/ops/diagnose"
+	"github.com/azdisk/azdisk-csi/internal/recording"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/recorded"
 )
 
 func TestNodesOfEveryKind(t *testing.T) {
@@ -148,27 +150,68 @@ func TestRepairReopensAWrongAttachment(t *testing.T) {
 	s.expect(s.run("audit"), 0)
 }
 
-// withRole answers the listing of permissions, which the simulator does not offer.
-func (s *scene) withRole(actions, notActions []string) {
-	s.transport = transportFunc(func(req *http.Request) (*http.Response, error) {
-		if !strings.HasSuffix(req.URL.Path, "/resourceGroups/cluster/providers/Microsoft.Authorization/permissions") {
-			return s.cloud.RoundTrip(req)
+// withShippedRole gives the driver's role as the manual does: on the cluster's resource group.
+func (s *scene) withShippedRole() {
+	var role struct{ Actions []string }
+	s.check(json.Unmarshal(must(os.ReadFile("../../deploy/azure/role.json")), &role))
+	s.cloud.SetRole(role.Actions, nil)
+	s.cloud.AssignRoleOn(sim.Group)
+}
+
+func TestPreflightSaysWhatARoleOnTheGroupCannotCheck(t *testing.T) {
+	t.Parallel()
+	s := healthyScene(t)
+	s.withShippedRole()
+	for _, empty := range []bool{false, true} {
+		s.cloud.SetSwitches(sim.Switches{OutOfScopeListsEmpty: empty})
+		s.expect(s.run("preflight"), 0, "the role is enough", "note region not checked", "note quota not checked")
+	}
+}
+
+func TestPreflightFindsAnInheritedKeySetThatTheRoleDoesNotReach(t *testing.T) {
+	t.Parallel()
+	s := healthyScene(t)
+	s.withShippedRole()
+	s.node("c", sim.NodeSpec{Name: "vm-c", EncryptionSet: "/subscriptions/" + sim.Subscription + "/resourceGroups/vault/providers/Microsoft.Compute/diskEncryptionSets/keys"})
+	s.cloud.AddGroup(sim.Subscription, "vault")
+	s.expect(s.run("preflight"), exitFound, "FAIL keys", "inherit it from the OS disk of VM vm-c")
+	s.cloud.AssignRoleOn(sim.Group, "vault")
+	s.expect(s.run("preflight"), 0, "the role covers key set keys")
+}
+
+func TestARecordedTrialReplaysAndNamesNothingOfTheCluster(t *testing.T) {
+	t.Parallel()
+	s := healthyScene(t)
+	file := filepath.Join(s.dir, "azure.yaml")
+	s.expect(s.run("preflight", "--live", "--yes", "--node", "a", "--record", file), 0, "ok recording")
+	content := string(must(os.ReadFile(file)))
+	for _, private := range []string{sim.Subscription, sim.ClientID, "/" + sim.Group + "/", "pool", "vm-b", "azdisk-preflight", "azureuser", "signed", "Bearer", s.vms["a"].VMID} {
+		if strings.Contains(content, private) {
+			t.Errorf("the recording holds %q", private)
 		}
-		body := must(json.Marshal(map[string]any{"value": []any{map[string]any{"actions": actions, "notActions": notActions}}}))
-		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(string(body))), Request: req}, nil
-	})
+	}
+	if !strings.Contains(content, "attachDetachDataDisks") || !strings.Contains(content, "VmssQueuedVMOperations;0") {
+		t.Error("the recording lacks the action and its headers")
+	}
+	recorded.Replay(t, must(recording.Read(strings.NewReader(content))))
+
+	writes := s.writes()
+	if r := s.run("preflight", "--live", "--yes", "--record", file); r.code == 0 || s.writes() != writes || string(must(os.ReadFile(file))) != content {
+		t.Errorf("a second run into the same file gave %+v", r)
+	}
 }
 
 func TestPreflight(t *testing.T) {
 	t.Parallel()
 	s := healthyScene(t)
+	unlisted := s.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListRights}, Effect: sim.Refuse{Status: http.StatusBadRequest}})
 	s.expect(s.run("preflight"), exitIncomplete, "? permissions")
-	var role struct{ Actions []string }
-	s.check(json.Unmarshal(must(os.ReadFile("../../deploy/azure/role.json")), &role))
-	s.withRole(role.Actions, nil)
+	unlisted.Remove()
+	s.withShippedRole()
+	s.cloud.AssignRoleOn()
 	s.expect(s.run("preflight"), 0, "the role is enough", "eastus2 offers", "accepts 1 of 1")
 
-	s.withRole([]string{"microsoft.compute/*"}, []string{"*/attachDetachDataDisks/action", "*/disks/delete"})
+	s.cloud.SetRole([]string{"microsoft.compute/*"}, []string{"*/attachDetachDataDisks/action", "*/disks/delete"})
 	s.api.Put(
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ultra"}, Provisioner: fakekube.Driver, Parameters: map[string]string{"skuname": "UltraSSD_LRS", "cachingMode": "ReadOnly"}},
 		&storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: "more"}, DriverName: fakekube.Driver, Parameters: map[string]string{"maxShares": "2"}},
@@ -191,14 +234,16 @@ func TestLiveTrialAsksAndLeavesNothing(t *testing.T) {
 		code  exit
 		says  []string
 	}{
-		"all holds":    {nil, 0, []string{"ok attach", "ok held this VM takes attachDetachDataDisks", "ok held an attached disk names its VM", "reads as not found"}},
-		"no action":    {new(sim.ActionNotEnabled()), 0, []string{"note not held this VM takes attachDetachDataDisks"}},
-		"attach fails": {&sim.Fault{Kinds: sim.VMWrites, Effect: sim.Refuse{Status: http.StatusForbidden}}, exitFound, []string{"FAIL attach", "ok delete"}},
+		"all holds": {nil, 0, []string{"ok attach", "ok held this VM takes attachDetachDataDisks", "ok held an attached disk names its VM", "reads as not found",
+			"ok held one write can both attach and detach", "ok held the fallback works", "ok held the VM's other disks stayed in place"}},
+		"no right to update": {&sim.Fault{Kinds: []sim.CallKind{sim.UpdateVM}, Effect: sim.Refuse{Status: http.StatusForbidden}}, 0, []string{"note update not checked"}},
+		"no mixed write":     {&sim.Fault{Kinds: sim.VMWrites, Skip: 1, Count: 1, Effect: sim.Refuse{Status: http.StatusBadRequest}}, 0, []string{"note not held one write can both"}},
+		"no action":          {new(sim.ActionNotEnabled()), 0, []string{"note not held this VM takes attachDetachDataDisks"}},
+		"attach fails":       {&sim.Fault{Kinds: sim.VMWrites, Effect: sim.Refuse{Status: http.StatusForbidden}}, exitFound, []string{"FAIL attach", "ok delete"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := healthyScene(t)
-			s.withRole([]string{"*"}, nil)
 			disks, writes := len(s.cloud.Disks()), s.writes()
 			if s.expect(s.run("preflight", "--live"), exitIncomplete, "not confirmed"); s.writes() != writes {
 				t.Error("it acted unasked")

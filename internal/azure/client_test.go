@@ -19,6 +19,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/recorded"
 )
 
 type scene struct {
@@ -50,19 +51,9 @@ func (s *scene) newClient(metrics prometheus.Registerer) *azure.Client {
 	return client
 }
 
-type transportFunc func(*http.Request) (*http.Response, error)
-
-func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
-type noAuthorizer struct{}
-
-func (noAuthorizer) Authorize(context.Context, *http.Request) error { return nil }
-func (noAuthorizer) Rejected(*http.Request)                         {}
-func (noAuthorizer) Identity() string                               { return "nobody" }
-
 // clientOn returns a client whose every request goes to the function.
-func clientOn(t *testing.T, transport transportFunc) *azure.Client {
-	client, err := azure.NewClient(azure.Options{Endpoint: "https://azure.invalid", Authorizer: noAuthorizer{}, Transport: transport})
+func clientOn(t *testing.T, transport recorded.Transport) *azure.Client {
+	client, err := azure.NewClient(azure.Options{Endpoint: "https://azure.invalid", Authorizer: recorded.NoSignIn{}, Transport: transport})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,12 +7,13 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/testing/recorded"
 )
 
 type transport func(*http.Request) (*http.Response, error)
@@ -134,11 +135,7 @@ func TestRepliesAreDecoded(t *testing.T) {
 }
 
 func TestMicrosoftsSampleReplyIsDecoded(t *testing.T) {
-	sample, err := os.ReadFile("../../../shared/azure-samples/imds-instance.json")
-	if err != nil {
-		t.Skip("the public samples are not beside the checkout")
-	}
-	_, compute, _ := strings.Cut(string(sample), `"compute":`)
+	_, compute, _ := strings.Cut(string(recorded.Sample(t, "imds-instance")), `"compute":`)
 	instance, err := decode(strings.NewReader(compute))
 	if err != nil || instance.Size != "Standard_A3" || instance.VMID == "" || !strings.HasSuffix(instance.DataDisks[0], "/exampledatadiskname") {
 		t.Fatalf("got %+v, %v", instance, err)

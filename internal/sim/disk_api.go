@@ -73,7 +73,7 @@ func (c *Cloud) putDisk(r *request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return c.startDiskWrite(r, d, d.doc.partial(), c.opts.Timing.DiskWrite, func() error { return nil }), nil
+	return c.startDiskWrite(r, d, d.doc.partial(false), c.opts.Timing.DiskWrite, func() error { return nil }), nil
 }
 
 // checkSameOrigin guards what is fixed for life (documented; for zones unverified).
@@ -125,7 +125,7 @@ func (c *Cloud) changeDisk(r *request, d *disk, change *diskJSON) (reply, error)
 		}
 		return c.applyChange(d, change)
 	}
-	return c.startDiskWrite(r, d, d.doc.with(change).partial(), c.opts.Timing.DiskWrite, apply), nil
+	return c.startDiskWrite(r, d, d.doc.with(change).partial(true), c.opts.Timing.DiskWrite, apply), nil
 }
 
 // failOverlappingWrites is the FailVMOnResize fault.

@@ -104,8 +104,14 @@ func blank(g *group, kind, name string, body *diskJSON) diskJSON {
 }
 
 // partial is the body of a 202, which lacks what Azure has yet to work out (recorded).
-func (d diskJSON) partial() diskJSON {
+func (d diskJSON) partial(existing bool) diskJSON {
 	p := d.Properties
 	d.Properties = diskProperties{CreationData: p.CreationData, DiskSizeGB: p.DiskSizeGB, Incremental: p.Incremental, ProvisioningState: updating}
+	if existing || p.CreationData.SourceResourceID != "" {
+		d.Properties.DiskSizeBytes = p.DiskSizeBytes
+	}
+	if existing {
+		d.Properties.DiskState = p.DiskState
+	}
 	return d
 }

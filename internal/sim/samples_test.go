@@ -16,6 +16,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/recorded"
 )
 
 // shape maps each path in decoded JSON to the type of its value.
@@ -88,10 +89,7 @@ var leftOut = strings.Fields(`windowsConfiguration resilientVMDeletionStatus sub
 	compute.sku compute.storageProfile.imageReference diffDiskSettings`)
 
 func TestRepliesHaveTheShapeOfRealOnes(t *testing.T) {
-	samples := filepath.Join("..", "..", "..", "shared", "azure-samples")
-	if _, err := os.Stat(samples); err != nil {
-		t.Skip("the recorded Azure replies are not beside the checkout")
-	}
+	samples := recorded.Folder(t, "AZDISK_SAMPLES")
 	inLab(t, typical(), func(l *lab) {
 		for name, reply := range replies(l) {
 			var sample any

@@ -81,7 +81,7 @@ func (c *Cloud) renderScaleSet(set *scaleSet) any {
 	}
 	return object{
 		"name": set.spec.Name, "id": set.id, "type": "Microsoft.Compute/virtualMachineScaleSets",
-		"location": set.spec.Location, "tags": tagsOrEmpty(set.spec.Tags),
+		"etag": `"1"`, "location": set.spec.Location, "tags": tagsOrEmpty(set.spec.Tags),
 		"sku": object{"name": size, "tier": "Standard", "capacity": len(members)},
 		"properties": object{
 			"orchestrationMode": mode, "provisioningState": succeeded, "uniqueId": set.uniqueID,

@@ -73,7 +73,7 @@ func (c *Cloud) writeSnapshot(r *request) (reply, error) {
 	if err := cmp.Or(c.admitDiskWrite(s), c.settleSnapshot(&next, body)); err != nil {
 		return reply{}, err
 	}
-	return c.startDiskWrite(r, s, next.partial(), c.opts.Timing.SnapshotWrite, func() error {
+	return c.startDiskWrite(r, s, next.partial(s.ready), c.opts.Timing.SnapshotWrite, func() error {
 		c.replaceDoc(s, next)
 		return nil
 	}), nil

@@ -36,6 +36,9 @@ func obstacleIn(link LinkName, message string) *Finding {
 	switch {
 	case mentions(message, "Azure is throttling", "TooManyRequests", "RequestsThrottled"):
 		f = throttled(link)
+	case mentions(message, "a deny assignment forbids"):
+		f = link.has(LockOrPolicy, "A deny assignment forbids the change, whatever the controller's role.").
+			next("Have its owner lift it. On AKS, set the node resource group's restriction level to Unrestricted; AKS Automatic does not allow that.")
 	case mentions(message, "code = PermissionDenied", "Azure denied", "AuthorizationFailed"):
 		f = link.has(PermissionDenied, "The controller's identity lacks a permission in Azure.").
 			next("Grant it the action that Azure names. The call is then retried, with no restart. This checks the whole role:").run("azdisk preflight --cloud-config azure.json")

@@ -65,12 +65,11 @@ func (s Sources) NodeGroups(f *facts.Facts) (groups []azure.Group) {
 	return groups
 }
 
-// Attacher returns the controller's own attacher, set never to force a detach, for the nodes in f.
-// mayDetach, if set, is asked before each write that holds a detach.
-func (s Sources) Attacher(f *facts.Facts, mayDetach func(ctx context.Context, node string, vm azure.ID) error) (_ *vmset.Attacher, stop func()) {
-	members, changes := s.membership(f, view{f}), inflight.NewSet()
-	attacher := vmset.NewAttacher(vmset.Config{Client: s.Azure, Membership: members, Changes: changes, Cluster: view{f}, BeforeDetach: mayDetach})
-	return attacher, func() { changes.Close(); attacher.Close(); members.Close() }
+// Attacher returns the controller's own attacher for the nodes in f. It fills in the parts of config, which need hold only choices.
+func (s Sources) Attacher(f *facts.Facts, config vmset.Config) (_ *vmset.Attacher, stop func()) {
+	config.Client, config.Cluster, config.Membership, config.Changes = s.Azure, view{f}, s.membership(f, view{f}), inflight.NewSet()
+	attacher := vmset.NewAttacher(config)
+	return attacher, func() { config.Changes.Close(); attacher.Close(); config.Membership.Close() }
 }
 
 var errNoHome = errors.New("the cluster's resource group is not known; give --cloud-config, or --subscription and --resource-group")

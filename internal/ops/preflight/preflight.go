@@ -12,6 +12,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/ops/facts"
 	"github.com/azdisk/azdisk-csi/internal/ops/gather"
 )
@@ -64,6 +65,7 @@ func Run(ctx context.Context, sources gather.Sources, setup *gather.Setup, login
 	r := &run{Sources: sources, Setup: setup, login: login}
 	if r.checkConfig() && r.checkSignIn(ctx) {
 		r.checkPermissions(ctx)
+		r.checkKeySets(ctx)
 		r.checkRegion(ctx)
 	}
 	r.checkNodes()
@@ -191,17 +193,20 @@ func (r *run) checkRegion(ctx context.Context) {
 	defer cancel()
 	r.Progress("listing SKUs")
 	switch offered, err := r.Azure.DiskSKUs(ctx, r.Home.Subscription, location); {
+	case fault.Is(err, fault.Denied) || (err == nil && len(offered) == 0):
+		r.add("region", Note, "not checked: which disks %s offers, and which VM sizes take them. Azure lists that only for a role on the subscription; "+
+			"the driver does without, and takes each size's number of disks from its own table", location)
 	case err != nil:
 		r.add("region", Unknown, "%v", err)
-	case len(offered) == 0:
-		r.add("region", Fail, "Azure offers this subscription no disks in %s; check the location", location)
 	default:
 		r.add("region", Pass, "%s offers %s", location, strings.Join(offered, ", "))
 		r.checkSKUs(location, offered)
 	}
 	quotas, err := r.Azure.Quotas(ctx, r.Home.Subscription, location)
-	if err != nil {
-		r.add("quota", Note, "not read, and the driver does not need to: %v", err)
+	if fault.Is(err, fault.Denied) || (err == nil && len(quotas) == 0) {
+		r.add("quota", Note, "not checked: Azure lists quotas only for a role on the subscription with %slocations/usages/read, which the driver does not need", compute)
+	} else if err != nil {
+		r.add("quota", Note, "not checked: %v", err)
 	}
 	for _, quota := range quotas {
 		if diskQuota.MatchString(quota.Name) && quota.Limit > 0 && quota.Used*10 >= quota.Limit*9 {

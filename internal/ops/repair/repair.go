@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/ops/diagnose"
 	"github.com/azdisk/azdisk-csi/internal/ops/facts"
 	"github.com/azdisk/azdisk-csi/internal/ops/gather"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // Action is a kind of step.
@@ -147,10 +148,10 @@ func Apply(ctx context.Context, sources gather.Sources, agreed Step) error {
 		return sources.API.Reopen(ctx, step.attachment)
 	}
 	// A detach can wait for minutes, for budget and between retries.
-	attacher, stop := sources.Attacher(f, func(ctx context.Context, _ string, _ azure.ID) error {
+	attacher, stop := sources.Attacher(f, vmset.Config{BeforeDetach: func(ctx context.Context, _ string, _ azure.ID) error {
 		_, err := stillCalledFor(Look(ctx, sources, agreed.Node), agreed)
 		return err
-	})
+	}})
 	defer stop()
 	sources.Progress("detaching " + step.volume.Name())
 	detachErr := attacher.Detach(ctx, step.volume, step.Node)
