@@ -85,8 +85,10 @@ func (m *Monitor) Run(ctx context.Context, interval time.Duration) {
 	defer ticks.Stop()
 	m.config.Inventory.Refresh(ctx)
 	for routine := true; ctx.Err() == nil; {
+		began := time.Now()
 		m.checkAndNote(ctx, routine)
-		_ = pause.For(ctx, min(checkGap, interval)) // The loop's condition notices a shutdown.
+		// A large cluster's checks are long, and news must not keep them running. The loop's condition notices a shutdown.
+		_ = pause.For(ctx, min(max(checkGap, 200*time.Since(began)), interval))
 		select {
 		case <-ticks.C:
 			routine = true

@@ -16,7 +16,6 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -125,7 +124,7 @@ func await(ctx context.Context, done <-chan struct{}) bool {
 	}
 }
 
-// Changed is signalled when there is news of a disk or VM that the sweeps cover. It serves one reader.
+// Changed is signalled when a sweep has found something new. It serves one reader.
 func (v *Inventory) Changed() <-chan struct{} { return v.changed }
 
 // Disk returns the latest word on a disk.
@@ -166,7 +165,7 @@ func (v *Inventory) SawDisk(id azure.ID, disk *azure.Disk, asOf time.Time) {
 			Holders: disk.Holders, Ours: disk.MadeByKubernetes(),
 		}
 	}
-	v.announce(v.disks.put(entry, asOf))
+	v.disks.put(entry, asOf)
 }
 
 // SawVM implements azure.Observer.
@@ -175,7 +174,7 @@ func (v *Inventory) SawVM(id azure.ID, vm *azure.VM, asOf time.Time) {
 	if vm != nil {
 		entry.Value = VMOf(*vm)
 	}
-	v.announce(v.vms.put(entry, asOf))
+	v.vms.put(entry, asOf)
 }
 
 // VMOf keeps what the inventory does of a VM.
@@ -185,10 +184,4 @@ func VMOf(vm azure.VM) VM {
 		kept.LUNs[disk.Volume.Key()] = disk.LUN
 	}
 	return kept
-}
-
-func (v *Inventory) announce(changed bool) {
-	if changed {
-		pause.Signal(v.changed)
-	}
 }

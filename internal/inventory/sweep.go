@@ -76,7 +76,9 @@ func (v *Inventory) run(s *sweeper, ended func()) {
 }
 
 // A reader sweeps one kind of resource, which Azure lists in collections.
-type reader[T any] struct {
+type reader[T, Kept any] struct {
+	table          *table[Kept]
+	changed        chan<- struct{}
 	pages, singles *rate.Limiter
 	// itemsPerPage, if set, has a fuller page count as several.
 	itemsPerPage int
@@ -85,9 +87,14 @@ type reader[T any] struct {
 	read func(context.Context, azure.ID) error
 	idOf func(T) azure.ID
 	saw  func(azure.ID, *T, time.Time)
-	fail func(azure.ID, error)
-	// absent reports whether a direct read has already found the resource gone.
-	absent func(azure.ID) bool
+}
+
+// update runs a change to one entry, and signals if it made a difference.
+func (r *reader[T, Kept]) update(id azure.ID, change func()) {
+	before := r.table.get(id)
+	if change(); r.table.get(id).differs(before) {
+		pause.Signal(r.changed)
+	}
 }
 
 // A collection is what one list holds, and the resources that are sought in it.
@@ -111,7 +118,7 @@ func collect[T any](ids []azure.ID) map[string]*collection[T] {
 }
 
 // sweep reads each collection by pages while that is cheaper, and the rest singly. It fails only if discovery does.
-func (r *reader[T]) sweep(ctx context.Context, collections map[string]*collection[T], small bool) (failure error) {
+func (r *reader[T, Kept]) sweep(ctx context.Context, collections map[string]*collection[T], small bool) (failure error) {
 	for _, key := range slices.Sorted(maps.Keys(collections)) {
 		c := collections[key]
 		complete, err := r.listPages(ctx, c, small)
@@ -128,16 +135,18 @@ func (r *reader[T]) sweep(ctx context.Context, collections map[string]*collectio
 			pace = r.singles
 		}
 		for _, id := range c.sought {
-			switch {
+			switch known := r.table.get(id); {
 			case err != nil && !unlistable && !small:
-				r.fail(id, err)
-			case complete && r.absent(id):
+				r.update(id, func() { r.table.fail(id, err) })
+			case complete && known.Absent && known.Err == nil:
 			case pace.Wait(ctx) != nil:
 				return ctx.Err()
 			default:
-				if err := r.read(ctx, id); err != nil && !fault.Is(err, fault.NotFound) {
-					r.fail(id, err)
-				}
+				r.update(id, func() {
+					if err := r.read(ctx, id); err != nil && !fault.Is(err, fault.NotFound) {
+						r.table.fail(id, err)
+					}
+				})
 			}
 		}
 	}
@@ -145,7 +154,7 @@ func (r *reader[T]) sweep(ctx context.Context, collections map[string]*collectio
 }
 
 // listPages takes what it finds out of c.sought, and reports whether it came to the list's end.
-func (r *reader[T]) listPages(ctx context.Context, c *collection[T], small bool) (complete bool, err error) {
+func (r *reader[T, Kept]) listPages(ctx context.Context, c *collection[T], small bool) (complete bool, err error) {
 	// More pages than resources cost more than reading each. A small cluster waits for no page.
 	mostPages := len(c.sought)
 	switch {
@@ -177,13 +186,13 @@ func (r *reader[T]) listPages(ctx context.Context, c *collection[T], small bool)
 	return false, nil
 }
 
-func (r *reader[T]) takePage(c *collection[T], page azure.Page[T]) {
+func (r *reader[T, Kept]) takePage(c *collection[T], page azure.Page[T]) {
 	for i, item := range page.Items {
 		id := r.idOf(item)
 		// Azure varies the letter case of groups.
 		id.Group = c.member.Group
 		if _, sought := c.sought[id.Key()]; sought || (c.discover != nil && c.discover(item)) {
-			r.saw(id, &item, page.Asked)
+			r.update(id, func() { r.saw(id, &item, page.Asked) })
 			delete(c.sought, id.Key())
 		}
 		if r.itemsPerPage > 0 && i > 0 && i%r.itemsPerPage == 0 {
@@ -194,7 +203,8 @@ func (r *reader[T]) takePage(c *collection[T], page azure.Page[T]) {
 
 func (v *Inventory) diskSweep() func(context.Context) error {
 	client := v.config.Client
-	r := &reader[azure.Disk]{
+	r := &reader[azure.Disk, Disk]{
+		table: v.disks, changed: v.changed,
 		pages: rate.NewLimiter(rate.Every(diskPageGap), diskPagesAtOnce), singles: rate.NewLimiter(rate.Every(singleGap), smallCluster),
 		list: func(ctx context.Context, member azure.ID) iter.Seq2[azure.Page[azure.Disk], error] {
 			return client.DiskPages(ctx, member.Group)
@@ -204,8 +214,6 @@ func (v *Inventory) diskSweep() func(context.Context) error {
 			return err
 		},
 		idOf: func(disk azure.Disk) azure.ID { return disk.ID }, saw: v.SawDisk,
-		fail:   func(id azure.ID, err error) { v.announce(v.disks.fail(id, err)) },
-		absent: func(id azure.ID) bool { entry := v.disks.get(id); return entry.Absent && entry.Err == nil },
 	}
 	return func(ctx context.Context) error {
 		ids, _, err := v.wanted(ctx)
@@ -233,7 +241,8 @@ func (v *Inventory) discoverIn(collections map[string]*collection[azure.Disk]) {
 }
 
 func (v *Inventory) vmSweep() func(context.Context) error {
-	r := &reader[azure.VM]{
+	r := &reader[azure.VM, VM]{
+		table: v.vms, changed: v.changed,
 		pages: rate.NewLimiter(rate.Every(vmPageGap), vmPagesAtOnce), singles: rate.NewLimiter(rate.Every(singleGap), smallCluster),
 		itemsPerPage: vmsPerPage, list: v.config.Client.VMPages,
 		read: func(ctx context.Context, id azure.ID) error {
@@ -241,8 +250,6 @@ func (v *Inventory) vmSweep() func(context.Context) error {
 			return err
 		},
 		idOf: func(vm azure.VM) azure.ID { return vm.ID }, saw: v.SawVM,
-		fail:   func(id azure.ID, err error) { v.announce(v.vms.fail(id, err)) },
-		absent: func(id azure.ID) bool { entry := v.vms.get(id); return entry.Absent && entry.Err == nil },
 	}
 	return func(ctx context.Context) error {
 		disks, nodes, err := v.wanted(ctx)

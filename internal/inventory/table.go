@@ -50,33 +50,32 @@ func (t *table[T]) all() map[string]Entry[T] {
 	return maps.Clone(t.entries)
 }
 
-// put stores an entry unless a later one is there, and reports whether that changed a wanted one.
-func (t *table[T]) put(entry Entry[T], asOf time.Time) (changed bool) {
+// put stores an entry unless a later one is there.
+func (t *table[T]) put(entry Entry[T], asOf time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if time.Since(t.pruned) > time.Minute {
 		t.pruned = time.Now()
 		maps.DeleteFunc(t.entries, func(key string, old Entry[T]) bool { return !t.wanted[key] && time.Since(old.asOf) > unwantedLife })
 	}
-	key := entry.ID.Key()
-	old := t.entries[key]
-	if old.asOf.After(asOf) {
-		return false
+	if key := entry.ID.Key(); !t.entries[key].asOf.After(asOf) {
+		entry.asOf = asOf
+		t.entries[key] = entry
 	}
-	entry.asOf = asOf
-	t.entries[key] = entry
-	return t.wanted[key] && (old.Err != nil || old.Absent != entry.Absent || !reflect.DeepEqual(old.Value, entry.Value))
 }
 
-// fail notes that a resource could not be read, and reports whether that is news.
-func (t *table[T]) fail(id azure.ID, err error) (changed bool) {
+// fail notes that a resource could not be read.
+func (t *table[T]) fail(id azure.ID, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	entry := t.entries[id.Key()]
-	changed = entry.Err == nil
 	entry.ID, entry.Err = id, err
 	t.entries[id.Key()] = entry
-	return changed
+}
+
+// differs reports whether two words on a resource say different things.
+func (e Entry[T]) differs(other Entry[T]) bool {
+	return (e.Err == nil) != (other.Err == nil) || e.Absent != other.Absent || !reflect.DeepEqual(e.Value, other.Value)
 }
 
 func (t *table[T]) want(ids []azure.ID) {

@@ -54,21 +54,28 @@ func newSidecars(c *cluster, driver csi.ControllerClient) *sidecars {
 // sample is how long a job took, waits for a worker and retries included, and Azure's own share of that.
 type sample struct{ latency, floor time.Duration }
 
+// A turn is a job's place in the queue for workers.
+type turn struct {
+	come <-chan struct{}
+	pass func()
+}
+
+type turnKey struct{}
+
 // runAll runs the jobs together. Each starts once its delay has passed.
 func (s *sidecars) runAll(ctx context.Context, work []job) ([]sample, error) {
 	samples, start := make([]sample, len(work)), time.Now()
 	group, ctx := errgroup.WithContext(ctx)
-	turn := make(chan struct{})
-	close(turn)
+	place := make(chan struct{})
+	close(place)
 	for i, j := range work {
-		// Each job waits for the one before it, so that they queue for workers roughly in order.
-		mine, next := turn, make(chan struct{})
-		turn = next
+		next := make(chan struct{})
+		// A work queue hands out its items in order, so a job gets its first worker after the job before it.
+		ctx := context.WithValue(ctx, turnKey{}, turn{place, sync.OnceFunc(func() { close(next) })})
+		place = next
 		group.Go(func() error {
 			due := start.Add(j.delay)
-			<-mine
 			err := pause.For(ctx, time.Until(due))
-			close(next)
 			if err == nil {
 				err = s.run(ctx, j)
 			}
@@ -114,7 +121,13 @@ func (s *sidecars) persist(ctx context.Context, call func(context.Context) error
 }
 
 func (s *sidecars) try(ctx context.Context, call func(context.Context) error) error {
-	if err := s.workers.Acquire(ctx, 1); err != nil {
+	mine := ctx.Value(turnKey{}).(turn)
+	select {
+	case <-mine.come:
+	case <-ctx.Done():
+	}
+	err := s.workers.Acquire(ctx, 1)
+	if mine.pass(); err != nil {
 		return err
 	}
 	defer s.workers.Release(1)
