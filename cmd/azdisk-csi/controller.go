@@ -89,7 +89,7 @@ func (p *plugin) newController(ctx context.Context, cloud *config.Config, client
 			DriverName: p.driverName, ReadOnlyCachingForInTree: p.convertCaching,
 			HideVolumeList: !p.disks.listVolumes, HideSnapshotList: !p.disks.listSnapshots,
 		},
-		Disks: p.disks.options(), ListingAge: p.listingAge(cloud.CacheTTL),
+		Disks: p.disks.options(), ListingAge: p.listingAge(cloud.CacheTTL), SweepGap: p.watch.sweepGap(),
 		DetachBackoff: p.backoff(cloud.Backoff), ForceDetachAfter: p.forceAfter(),
 	}
 	var loops []loop

@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/failover"
 	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/internal/nodehealth"
 )
 
@@ -46,6 +47,11 @@ func (f *watchFlags) check() error {
 		return errors.New("--health-check-interval must not be negative")
 	}
 	return nil
+}
+
+// sweepGap shortens the inventory's gap in step with an interval below the default.
+func (f *watchFlags) sweepGap() time.Duration {
+	return time.Duration(min(float64(f.interval)/float64(health.DefaultInterval), 1) * float64(inventory.DefaultSweepGap))
 }
 
 // newFencer returns nil if failover is off.

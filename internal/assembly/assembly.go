@@ -37,6 +37,7 @@ type Options struct {
 	Service          driver.ControllerConfig
 	Disks            diskmanager.Options
 	ListingAge       time.Duration
+	SweepGap         time.Duration
 	DetachBackoff    vmset.Backoff
 	ForceDetachAfter time.Duration
 	BeforeDetach     func(ctx context.Context, node string, vm azure.ID) error
@@ -76,7 +77,7 @@ func NewController(o Options) *Controller {
 		Nodes:    c.Membership, Labels: o.Labels, Recorder: o.Events, Logger: log,
 	})
 	c.inventory = inventory.New(inventory.Config{
-		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], Logger: log,
+		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], SweepGap: o.SweepGap, Logger: log,
 	})
 	c.Health = health.NewMonitor(health.Config{
 		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Disks: c.Disks, Inventory: c.inventory,

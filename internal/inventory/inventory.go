@@ -42,7 +42,9 @@ type Config struct {
 	// Records may be nil. Then the volumes are the data disks of Home, and those that the driver made elsewhere.
 	Records Records
 	Home    azure.Group
-	Logger  *slog.Logger
+	// SweepGap defaults to DefaultSweepGap.
+	SweepGap time.Duration
+	Logger   *slog.Logger
 }
 
 // Disk is what is kept of a disk.
@@ -87,6 +89,7 @@ type failedLookup struct {
 // New makes no request: sweeps run only while someone calls Refresh. Close the inventory to stop them.
 func New(config Config) *Inventory {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	config.SweepGap = cmp.Or(config.SweepGap, DefaultSweepGap)
 	v := &Inventory{config: config, disks: newTable[Disk](), vms: newTable[VM](), changed: make(chan struct{}, 1), unfound: map[string]failedLookup{}}
 	v.lifetime, v.stop = context.WithCancel(azure.WithPriority(context.Background(), azure.Background))
 	v.diskSweeps, v.vmSweeps = &sweeper{sweep: v.diskSweep()}, &sweeper{sweep: v.vmSweep()}

@@ -20,8 +20,8 @@ import (
 
 // Each pace keeps to a tenth of the tightest budget that Azure is known to have for that request.
 const (
-	// sweepGap is the least time from one sweep's start to the next. A VM may be read 12 times a minute.
-	sweepGap = 50 * time.Second
+	// DefaultSweepGap is the least time from one sweep's start to the next. A VM may be read 12 times a minute.
+	DefaultSweepGap = 50 * time.Second
 	// A subscription may list 1,900 pages of disks in half an hour, and 240 in three minutes.
 	diskPageGap, diskPagesAtOnce = 10 * time.Second, 4
 	// It may list 900 pages of instances in half an hour, and 5,000 instances in three minutes.
@@ -34,7 +34,7 @@ const (
 	fewestToList = 3
 )
 
-// A sweeper runs one kind of sweep when asked, and no sooner than sweepGap after the last. The inventory's mutex guards it.
+// A sweeper runs one kind of sweep when asked, and no sooner than the sweep gap after the last. The inventory's mutex guards it.
 type sweeper struct {
 	sweep func(context.Context) error
 	// first is nil while the sweeper is idle. It is closed once a sweep has ended since then.
@@ -60,7 +60,7 @@ func (v *Inventory) request(s *sweeper) <-chan struct{} {
 
 func (v *Inventory) run(s *sweeper, ended func()) {
 	for again := true; again; {
-		next := time.Now().Add(sweepGap)
+		next := time.Now().Add(v.config.SweepGap)
 		err := s.sweep(v.lifetime)
 		v.mu.Lock()
 		s.err = err

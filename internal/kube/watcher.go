@@ -18,7 +18,7 @@ import (
 const (
 	nodeListDelay = 2 * time.Second
 	// claimsWait is how long after the start an attach waits for the list of attachments, and volumeWait for a look-up of one's disk.
-	claimsWait = 4 * time.Second
+	claimsWait = 3 * time.Second
 	volumeWait = 2 * time.Second
 )
 
