@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Labels marks volumes in the orchestrator.
@@ -76,7 +78,7 @@ func (c *conversions) resume() {
 
 // follow reports on a disk until it is filled. Unless certain, it says nothing of a disk that turns out to be full.
 func (c *conversions) follow(disk azure.Disk, volume string, certain bool) {
-	tagged, _ := azure.Tag(disk.Tags, TagVolumeName)
+	tagged, _ := tags.Find(disk.Tags, tags.VolumeName)
 	c.start(&conversion{disk: disk.ID, volume: cmp.Or(volume, tagged, disk.ID.Name)}, certain)
 }
 
@@ -144,7 +146,7 @@ func (c *conversion) check(ctx context.Context) bool {
 		}
 	}
 	if err == nil {
-		c.record(false, "SKUMigrationCompleted", "Disk %s is now a complete %s disk", c.disk.Name, disk.SKU)
+		c.record(false, reason.SKUMigrationCompleted, "Disk %s is now a complete %s disk", c.disk.Name, disk.SKU)
 	}
 	return true
 }
@@ -159,26 +161,26 @@ func (c *conversion) announce(ctx context.Context) {
 	}
 	if !c.started {
 		c.started = true
-		c.record(false, "SKUMigrationStarted", "Azure is copying the data of disk %s to %s; the disk can be used meanwhile", c.disk.Name, PremiumV2LRS)
+		c.record(false, reason.SKUMigrationStarted, "Azure is copying the data of disk %s to %s; the disk can be used meanwhile", c.disk.Name, PremiumV2LRS)
 	}
 }
 
 func (c *conversion) reportProgress(disk azure.Disk) {
 	if step := int(*disk.CopyPercent) / conversionStep * conversionStep; step > c.reported {
 		c.reported = step
-		c.record(false, "SKUMigrationProgress", "Disk %s is %d%% copied", c.disk.Name, step)
+		c.record(false, reason.SKUMigrationProgress, "Disk %s is %d%% copied", c.disk.Name, step)
 	}
 	// From 10 hours for the smallest disk to 19 for the largest.
 	allowed := 10*time.Hour + 9*time.Hour/65536*time.Duration(disk.SizeGiB)
 	if !c.overdue && time.Since(c.began) > allowed {
 		c.overdue = true
-		c.record(true, "SKUMigrationTimeout", "Disk %s is only %.0f%% copied after %v; Azure goes on, but ask its support why it is slow",
+		c.record(true, reason.SKUMigrationTimeout, "Disk %s is only %.0f%% copied after %v; Azure goes on, but ask its support why it is slow",
 			c.disk.Name, *disk.CopyPercent, allowed.Round(time.Hour))
 	}
 }
 
-func (c *conversion) record(warning bool, reason, format string, args ...any) {
+func (c *conversion) record(warning bool, why reason.Reason, format string, args ...any) {
 	if recorder := c.config.Recorder; recorder != nil {
-		recorder.Record(cluster.Event{Warning: warning, Reason: reason, Message: fmt.Sprintf(format, args...), PersistentVolume: c.volume})
+		recorder.Record(cluster.Event{Warning: warning, Reason: why, Message: fmt.Sprintf(format, args...), PersistentVolume: c.volume})
 	}
 }

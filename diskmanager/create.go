@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -149,7 +150,7 @@ func (m *Manager) removeFailed(ctx context.Context, id azure.ID) error {
 func (m *Manager) resume(ctx context.Context, disk azure.Disk, spec Spec) (Created, error) {
 	id := disk.ID
 	if !madeFor(id, disk.Tags, spec.Name) {
-		owner, _ := azure.Tag(disk.Tags, TagVolumeName)
+		owner, _ := tags.Find(disk.Tags, tags.VolumeName)
 		return Created{}, fault.Conflict.Errorf("disk %s already exists and belongs to %s; choose another diskName, or use that disk as a static volume",
 			id, cmp.Or(owner, "someone else"))
 	}

@@ -10,30 +10,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
-// Tags stay on resources across releases, so these are a stored format.
 const (
-	// tagCachingMode outranks the volume context at the next attach.
-	tagCachingMode = "azdisk-caching-mode"
-	// tagWriteAccelerator is "true" on a disk that is attached with Write Accelerator.
-	tagWriteAccelerator = "writeacceleratorenabled"
-	// TagVolumeName names the PersistentVolume that a disk was created for.
-	TagVolumeName = "kubernetes.io-created-for-pv-name"
-	// ReservedTagPrefix begins the tags that only the driver writes.
-	ReservedTagPrefix = "azdisk-"
-
-	tagCreatedBy    = "k8s-azure-created-by"
-	createdByValue  = "kubernetes-azure-dd"
-	tagSourceVolume = "source_volume_id"
-	// tagRequest holds the request's name wherever the resource's name does not.
-	tagRequest = "azdisk-request-name"
-	// tagStepTo marks a snapshot that exists only to make the named resource.
-	tagStepTo = "azdisk-step-to"
-	// tagCutTime is when the source of a copy in another region was cut.
-	tagCutTime = "azdisk-cut-time"
-
 	maxNameLength     = 80
 	maxTagValueLength = 256
 )
@@ -88,22 +69,22 @@ func namesRequest(id azure.ID, request string) bool {
 
 // ownershipTags say which request a resource was made for.
 func ownershipTags(id azure.ID, request string) map[string]string {
-	tags := map[string]string{tagCreatedBy: createdByValue}
+	tagSet := map[string]string{tags.CreatedBy: tags.Kubernetes}
 	if !namesRequest(id, request) {
-		tags[tagRequest] = request
+		tagSet[tags.Request] = request
 	}
-	return tags
+	return tagSet
 }
 
 // madeFor reports whether an existing resource was created, by either driver, for this request.
-func madeFor(id azure.ID, tags map[string]string, request string) bool {
-	if owner, ok := azure.Tag(tags, tagRequest); ok {
+func madeFor(id azure.ID, tagSet map[string]string, request string) bool {
+	if owner, ok := tags.Find(tagSet, tags.Request); ok {
 		return owner == request
 	}
-	if volume, _ := azure.Tag(tags, TagVolumeName); volume == request {
+	if volume, _ := tags.Find(tagSet, tags.VolumeName); volume == request {
 		return true
 	}
-	_, ours := azure.Tag(tags, tagCreatedBy)
+	ours := tags.HasCreatedBy(tagSet)
 	return ours && namesRequest(id, request)
 }
 

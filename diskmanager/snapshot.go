@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 )
@@ -117,7 +118,7 @@ func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotS
 		return Snapshot{}, fault.Invalid.Errorf("location is %s and the disk is in %s; only an incremental snapshot can go to another region", spec.Region, disk.Location)
 	}
 	if travels {
-		wanted.ID, wanted.Tags[tagStepTo] = localHalfID(id), id.Name
+		wanted.ID, wanted.Tags[tags.StepTo] = localHalfID(id), id.Name
 	}
 	snapshot, err := m.cut(ctx, wanted)
 	if !isFinal(err) {
@@ -133,17 +134,17 @@ func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotS
 }
 
 func (s SnapshotSpec) applyTo(snapshot *azure.Snapshot) {
-	tags := ownershipTags(snapshot.ID, s.Name)
+	tagSet := ownershipTags(snapshot.ID, s.Name)
 	if source := s.Source.String(); len(source) <= maxTagValueLength {
-		tags[tagSourceVolume] = source
+		tagSet[tags.SourceVolume] = source
 	}
-	snapshot.Tags, snapshot.Network, snapshot.DataAccessAuthMode = mergeTags(tags, s.Tags), s.Network, s.DataAccessAuthMode
+	snapshot.Tags, snapshot.Network, snapshot.DataAccessAuthMode = mergeTags(tagSet, s.Tags), s.Network, s.DataAccessAuthMode
 }
 
 func (m *Manager) resumeSnapshot(ctx context.Context, existing azure.Snapshot, spec SnapshotSpec) (Snapshot, error) {
 	snapshot, id := describe(existing), existing.ID
 	hasLocalHalf := existing.Source.Equal(localHalfID(id))
-	_, namesSource := azure.Tag(existing.Tags, tagSourceVolume)
+	_, namesSource := tags.Find(existing.Tags, tags.SourceVolume)
 	switch {
 	case !isVolume(snapshot.SourceVolume, spec.Source) && (namesSource || !hasLocalHalf):
 		return Snapshot{}, fault.Conflict.Errorf("snapshot %s already exists, but was taken of %s", id.Name, snapshot.SourceVolume)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -43,7 +44,7 @@ func (m *Manager) Snapshots(ctx context.Context, source azure.ID) ([]Snapshot, e
 // asListed shows the local half of a copy to another region under the ID that its owner has.
 func asListed(stored azure.Snapshot) (snapshot Snapshot, firstStep bool) {
 	target := stored.ID
-	target.Name, _ = azure.Tag(stored.Tags, tagStepTo)
+	target.Name, _ = tags.Find(stored.Tags, tags.StepTo)
 	if target.Name == "" {
 		target.Name = strings.TrimPrefix(stored.ID.Name, localPrefix)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -22,11 +23,11 @@ func localHalfID(id azure.ID) azure.ID {
 
 // isLocalHalf tells our first step from a snapshot that merely has such a name.
 func isLocalHalf(local azure.Snapshot, id azure.ID) bool {
-	if target, marked := azure.Tag(local.Tags, tagStepTo); marked {
+	if target, marked := tags.Find(local.Tags, tags.StepTo); marked {
 		return strings.EqualFold(target, id.Name)
 	}
 	// The upstream driver leaves no mark, but the names that Kubernetes gives it are unique.
-	_, byDriver := azure.Tag(local.Tags, tagCreatedBy)
+	byDriver := tags.HasCreatedBy(local.Tags)
 	uid, generated := strings.CutPrefix(id.Name, "snapshot-")
 	return byDriver && generated && uuid.Validate(uid) == nil
 }
@@ -44,7 +45,7 @@ func (m *Manager) copyToRegion(ctx context.Context, local azure.Snapshot, id azu
 	}
 	wanted := azure.Snapshot{ID: id, Source: local.ID, FromOtherRegion: true, Location: spec.Region, Incremental: true}
 	spec.applyTo(&wanted)
-	wanted.Tags[tagCutTime] = local.Created.UTC().Format(time.RFC3339Nano)
+	wanted.Tags[tags.CutTime] = local.Created.UTC().Format(time.RFC3339Nano)
 	if _, err := m.cut(ctx, wanted); err != nil {
 		return Snapshot{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -28,12 +29,12 @@ type Snapshot struct {
 func describe(s azure.Snapshot) Snapshot {
 	described := Snapshot{ID: s.ID, SizeBytes: max(s.SizeBytes, int64(s.SizeGiB)*gib), CutAt: s.Created, Ready: restorable(s), stored: s}
 	// The tag has the volume's own spelling, and outlives the local half of a copy to another region.
-	tagged, _ := azure.Tag(s.Tags, tagSourceVolume)
+	tagged, _ := tags.Find(s.Tags, tags.SourceVolume)
 	described.SourceVolume = cmp.Or(tagged, s.SourceText)
 	if s.Source.Type == azure.TypeDisk && !isVolume(tagged, s.Source) {
 		described.SourceVolume = s.SourceText
 	}
-	if text, ok := azure.Tag(s.Tags, tagCutTime); ok {
+	if text, ok := tags.Find(s.Tags, tags.CutTime); ok {
 		if cutAt, err := time.Parse(time.RFC3339Nano, text); err == nil {
 			described.CutAt = cutAt
 		}
@@ -127,7 +128,7 @@ func (m *Manager) findCut(ctx context.Context, id azure.ID) (snapshot azure.Snap
 
 // mayCutAgain reports whether a settled snapshot is a failure of ours on whose point in time nobody relies.
 func (m *Manager) mayCutAgain(ctx context.Context, s azure.Snapshot) (bool, error) {
-	_, ours := azure.Tag(s.Tags, tagCreatedBy)
+	ours := tags.HasCreatedBy(s.Tags)
 	_, doubted := m.inDoubt.get(s.ID.Key())
 	switch {
 	case !ours || s.State.Is(azure.Succeeded):

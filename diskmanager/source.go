@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -82,7 +83,7 @@ func (m *Manager) takeCloneStep(ctx context.Context, clone azure.ID, spec Spec, 
 	step, found, err := m.findCut(ctx, id)
 	if err == nil && !found {
 		wanted := snapshotOf(from.disk, id, !m.client.IsAzureStack())
-		wanted.Tags = map[string]string{tagCreatedBy: createdByValue, tagStepTo: clone.Name}
+		wanted.Tags = map[string]string{tags.CreatedBy: tags.Kubernetes, tags.StepTo: clone.Name}
 		if wanted.Network, err = m.networkAccess(azure.NetworkAccess{}, closedNetwork); err == nil {
 			step, err = m.cut(ctx, wanted)
 		}

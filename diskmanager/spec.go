@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -136,7 +137,7 @@ func (m *Manager) plan(id azure.ID, spec Spec, from source) (azure.Disk, error) 
 		disk.IOPS, disk.MBps = ultraPerformance(size, spec.IOPS, spec.MBps)
 	}
 	if spec.WriteAccelerator {
-		disk.Tags[tagWriteAccelerator] = "true"
+		disk.Tags[tags.WriteAccelerator] = "true"
 	}
 	disk.Tags = mergeTags(disk.Tags, spec.Tags)
 	return disk, from.adapt(&disk)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -92,7 +93,7 @@ func (m *Manager) checkChange(disk azure.Disk, wanted Change) error {
 	if wanted.CachingMode != "" && wanted.CachingMode != cachingNone && disk.SizeGiB >= uncachedFromGiB {
 		return fault.Invalid.Errorf("a disk of %d GiB or more cannot be attached with cachingMode %s; use None", uncachedFromGiB, wanted.CachingMode)
 	}
-	accelerated, _ := azure.Tag(mergeTags(disk.Tags, wanted.Tags), tagWriteAccelerator)
+	accelerated, _ := tags.Find(mergeTags(disk.Tags, wanted.Tags), tags.WriteAccelerator)
 	return cmp.Or(wanted.check(sku), checkAttachable(sku, disk.MaxShares, wanted.CachingMode, strings.EqualFold(accelerated, "true")))
 }
 
@@ -119,10 +120,10 @@ func (c Change) patchFor(disk azure.Disk) azure.DiskPatch {
 	added := map[string]string{}
 	maps.Copy(added, c.Tags)
 	if c.CachingMode != "" {
-		added[tagCachingMode] = c.CachingMode
+		added[tags.CachingMode] = c.CachingMode
 	}
 	for key, value := range added {
-		if has, ok := azure.Tag(disk.Tags, key); !ok || has != value {
+		if has, ok := tags.Find(disk.Tags, key); !ok || has != value {
 			// Azure replaces the whole set.
 			patch.Tags = mergeTags(disk.Tags, added)
 			break

@@ -6,9 +6,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
-	"github.com/azdisk/azdisk-csi/internal/changedblocks"
-	"github.com/azdisk/azdisk-csi/internal/health"
-	"github.com/azdisk/azdisk-csi/internal/inventory"
+	"github.com/azdisk/azdisk-csi/diskmanager/changedblocks"
+	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
+	"github.com/azdisk/azdisk-csi/internal/controller/monitor"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -23,7 +23,7 @@ type ControllerConfig struct {
 	ReadOnlyCachingForInTree bool
 	Disks                    *diskmanager.Manager
 	Inventory                *inventory.Inventory
-	Health                   *health.Monitor
+	Health                   *monitor.Monitor
 	Blocks                   *changedblocks.Tracker
 	// HideVolumeList and HideSnapshotList keep the sidecars from listing.
 	HideVolumeList, HideSnapshotList bool

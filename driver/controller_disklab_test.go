@@ -14,10 +14,10 @@ import (
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
-	"github.com/azdisk/azdisk-csi/internal/inventory"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 

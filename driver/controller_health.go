@@ -56,9 +56,11 @@ func csiHealth(volumeID string, findings []health.Finding) *csi.VolumeHealth {
 	var entries []*csi.VolumeHealth_VolumeHealthEntry
 	for _, f := range findings {
 		status := statusOfSeverity[f.Severity]
-		i := slices.IndexFunc(entries, func(e *csi.VolumeHealth_VolumeHealthEntry) bool { return e.Status == status && e.Reason == f.Reason })
+		i := slices.IndexFunc(entries, func(e *csi.VolumeHealth_VolumeHealthEntry) bool {
+			return e.Status == status && e.Reason == string(f.Reason)
+		})
 		if i < 0 {
-			entries = append(entries, &csi.VolumeHealth_VolumeHealthEntry{Status: status, Reason: f.Reason, Message: f.Message})
+			entries = append(entries, &csi.VolumeHealth_VolumeHealthEntry{Status: status, Reason: string(f.Reason), Message: f.Message})
 		} else {
 			entries[i].Message += ". " + f.Message
 		}

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/inventory"
+	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 

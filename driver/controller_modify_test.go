@@ -12,6 +12,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/vmset"
@@ -192,7 +193,7 @@ func TestAConversionIsReportedAcrossARestart(t *testing.T) {
 	} {
 		inDiskLab(t, func(l *diskLab) {
 			l.cloud.SetTiming(sim.Timing{Conversion: sim.Fixed(takes)})
-			id := l.addDisk(sim.DiskSpec{Name: "data", Zone: "1", Tags: classValues{diskmanager.TagVolumeName: "pv"}})
+			id := l.addDisk(sim.DiskSpec{Name: "data", Zone: "1", Tags: classValues{tags.VolumeName: "pv"}})
 			marks := &volumeMarks{handle: id, labelled: map[string]string{}}
 			l.reconfigure(func(c *diskmanager.Config) { c.Recorder, c.Labels = marks, marks })
 			l.ok(l.modify(id, premiumV2))

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 var codeOfKind = map[fault.Kind]codes.Code{
@@ -23,7 +24,7 @@ var codeOfKind = map[fault.Kind]codes.Code{
 	fault.Unauthenticated: codes.Unauthenticated,
 }
 
-// toStatus is the only place where an error gets its gRPC code.
+// toStatus is the only place where an error gets its gRPC code, and has its reason put into its text.
 func toStatus(err error) error {
 	if err == nil {
 		return nil
@@ -40,7 +41,7 @@ func toStatus(err error) error {
 	default:
 		code = codes.Internal
 	}
-	return status.Error(code, err.Error())
+	return status.Error(code, reason.Text(err))
 }
 
 func missing(field string) error {

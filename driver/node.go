@@ -11,10 +11,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/azdisk/azdisk-csi/internal/device"
-	"github.com/azdisk/azdisk-csi/internal/identity"
-	"github.com/azdisk/azdisk-csi/internal/imds"
-	"github.com/azdisk/azdisk-csi/internal/staging"
+	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/node/staging"
 )
 
 // The waits that a NodeConfig gets if it sets none.

@@ -7,7 +7,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/nodehealth"
+	"github.com/azdisk/azdisk-csi/internal/node/monitor"
 )
 
 // NodeGetVolumeHealth implements csi.NodeServer.
@@ -24,13 +24,13 @@ func (n *Node) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolumeHe
 	if err != nil {
 		return nil, err
 	}
-	findings := nodehealth.Findings(cluster.Volume{}, n.config.NodeID, ailments)
+	findings := monitor.Findings(cluster.Volume{}, n.config.NodeID, ailments)
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: csiHealth(req.GetVolumeId(), findings)}, nil
 }
 
 // WatchVolumes exports the health and I/O of the node's volumes until ctx ends. records and events may be nil.
-func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records nodehealth.Cluster, events cluster.Recorder) {
-	nodehealth.Run(ctx, nodehealth.Config{
+func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records monitor.Cluster, events cluster.Recorder) {
+	monitor.Run(ctx, monitor.Config{
 		Node: n.config.NodeID, Interval: interval, Examiner: n.examiner, VMLimits: n.vmLimits,
 		Cluster: records, Events: events, Logger: n.config.Logger, Metrics: n.config.Metrics,
 	})

@@ -15,9 +15,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/identity"
-	"github.com/azdisk/azdisk-csi/internal/imds"
-	"github.com/azdisk/azdisk-csi/internal/tuning"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/node/tuning"
 	"github.com/azdisk/azdisk-csi/internal/vmsize"
 )
 

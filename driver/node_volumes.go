@@ -10,10 +10,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/identity"
-	"github.com/azdisk/azdisk-csi/internal/mount"
-	"github.com/azdisk/azdisk-csi/internal/staging"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/node/staging"
 )
 
 // directMount is a mount option for the driver, not for the kernel.
@@ -29,7 +30,7 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 		return nil, err
 	}
 	if volume.LUN == staging.NoLUN {
-		return nil, missing("publish context key " + keyLUN)
+		return nil, missing("publish context key " + cluster.LUNKey)
 	}
 	if n.config.Tune {
 		if volume.Tuning, err = tuningProfileOf(req.GetVolumeContext()); err != nil {

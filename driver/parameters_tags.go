@@ -6,8 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/azdisk/azdisk-csi/diskmanager"
-	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -22,7 +21,7 @@ type metadata struct{ key, tag, template string }
 
 var (
 	volumeMetadata = []metadata{
-		{keyPVName, diskmanager.TagVolumeName, "${pv.metadata.name}"},
+		{keyPVName, tags.VolumeName, "${pv.metadata.name}"},
 		{sidecarPrefix + "pvc/name", "kubernetes.io-created-for-pvc-name", "${pvc.metadata.name}"},
 		{sidecarPrefix + "pvc/namespace", "kubernetes.io-created-for-pvc-namespace", "${pvc.metadata.namespace}"},
 	}
@@ -33,13 +32,13 @@ var (
 )
 
 func (s settings) metadataTags(facts []metadata) map[string]string {
-	tags := map[string]string{}
+	tagSet := map[string]string{}
 	for _, fact := range facts {
 		if value := s.value(fact.key); value != "" {
-			tags[fact.tag] = value
+			tagSet[fact.tag] = value
 		}
 	}
-	return tags
+	return tagSet
 }
 
 // expand fills in the templates of a parameter's text.
@@ -57,7 +56,7 @@ func (s settings) expand(name, text string) (string, error) {
 }
 
 // addVolumeTags parses a tag list into tags, filling in templates from s.
-func (s settings) addVolumeTags(tags map[string]string, list, delimiter string) error {
+func (s settings) addVolumeTags(tagSet map[string]string, list, delimiter string) error {
 	parsed, err := parseTags(list, delimiter)
 	if err != nil {
 		return err
@@ -67,14 +66,14 @@ func (s settings) addVolumeTags(tags map[string]string, list, delimiter string) 
 			return err
 		}
 	}
-	overlayTags(tags, parsed)
+	overlayTags(tagSet, parsed)
 	return nil
 }
 
 // overlayTags copies tags, replacing those with the same name in any letter case.
 func overlayTags(under, over map[string]string) {
 	maps.DeleteFunc(under, func(key, _ string) bool {
-		_, replaced := azure.Tag(over, key)
+		_, replaced := tags.Find(over, key)
 		return replaced
 	})
 	maps.Copy(under, over)
@@ -84,28 +83,28 @@ func overlayTags(under, over map[string]string) {
 func parseTags(list, delimiter string) (map[string]string, error) {
 	const forbidden, mostTags = `<>%&?\/`, 50
 	delimiter = cmp.Or(strings.TrimSpace(delimiter), delimiter, ",")
-	tags := map[string]string{}
+	tagSet := map[string]string{}
 	for pair := range strings.SplitSeq(list, delimiter) {
 		if strings.TrimSpace(pair) == "" {
 			continue
 		}
 		key, value, found := strings.Cut(pair, "=")
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-		first, again := azure.Tag(tags, key)
+		first, again := tags.Find(tagSet, key)
 		switch {
 		case !found || key == "":
 			return nil, fault.Invalid.Errorf("parameter tags has %.80q, which is not key=value; if a value holds %q, set %s to something else", pair, delimiter, keyTagDelimiter)
 		case strings.ContainsAny(key, forbidden) || strings.ContainsFunc(key, unicode.IsControl):
 			return nil, fault.Invalid.Errorf("parameter tags has the key %.80q, but Azure allows none of %s in a key", key, forbidden)
-		case strings.HasPrefix(strings.ToLower(key), diskmanager.ReservedTagPrefix):
-			return nil, fault.Invalid.Errorf("parameter tags has the key %.80q, but keys that begin with %s are the driver's own", key, diskmanager.ReservedTagPrefix)
+		case strings.HasPrefix(strings.ToLower(key), tags.ReservedPrefix):
+			return nil, fault.Invalid.Errorf("parameter tags has the key %.80q, but keys that begin with %s are the driver's own", key, tags.ReservedPrefix)
 		case again && first != value:
 			return nil, fault.Invalid.Errorf("parameter tags has the key %.80q twice, with different values", key)
-		case !again && len(tags) == mostTags:
+		case !again && len(tagSet) == mostTags:
 			return nil, fault.Invalid.Errorf("parameter tags has more than the %d tags that Azure allows", mostTags)
 		case !again:
-			tags[key] = value
+			tagSet[key] = value
 		}
 	}
-	return tags, nil
+	return tagSet, nil
 }

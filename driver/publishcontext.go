@@ -2,8 +2,8 @@ package driver
 
 import (
 	"strconv"
-	"strings"
 
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -11,14 +11,11 @@ import (
 // and their values are a stored format. Only LUN is always there: another
 // controller may have made the attachment.
 const (
-	keyLUN          = "LUN"
 	keyDiskUniqueID = "diskUniqueID"
 	keyDiskSize     = "diskSizeBytes"
 	keyDiskOrigin   = "diskOrigin"
 	keyVMID         = "vmID"
 )
-
-const maxLUN = 63
 
 // diskOrigin says how a disk got its first contents.
 type diskOrigin string
@@ -41,7 +38,7 @@ type publishContext struct {
 }
 
 func (p publishContext) encode() map[string]string {
-	encoded := map[string]string{keyLUN: strconv.Itoa(p.lun)}
+	encoded := map[string]string{cluster.LUNKey: strconv.Itoa(p.lun)}
 	if p.diskUniqueID != "" {
 		encoded[keyDiskUniqueID] = p.diskUniqueID
 	}
@@ -58,16 +55,17 @@ func (p publishContext) encode() map[string]string {
 }
 
 func parsePublishContext(encoded map[string]string) (publishContext, error) {
-	text, ok := encoded[keyLUN]
+	text, ok := encoded[cluster.LUNKey]
 	if !ok {
-		return publishContext{}, missing("publish context key " + keyLUN)
+		return publishContext{}, missing("publish context key " + cluster.LUNKey)
 	}
-	lun, err := ParseLUN(text)
-	if err != nil {
-		return publishContext{}, err
+	lun, ok := cluster.ParseLUN(text)
+	if !ok {
+		return publishContext{}, fault.Invalid.Errorf("publish context key %s is %q, not a LUN from 0 to %d", cluster.LUNKey, text, cluster.LUNCount-1)
 	}
 	parsed := publishContext{lun: lun, diskUniqueID: encoded[keyDiskUniqueID], vmID: encoded[keyVMID]}
 	if size, ok := encoded[keyDiskSize]; ok {
+		var err error
 		if parsed.sizeBytes, err = strconv.ParseInt(size, 10, 64); err != nil || parsed.sizeBytes < 0 {
 			return publishContext{}, fault.Invalid.Errorf("publish context key %s is %q, not a number of bytes", keyDiskSize, size)
 		}
@@ -77,18 +75,4 @@ func parsePublishContext(encoded map[string]string) (publishContext, error) {
 		parsed.origin = origin
 	}
 	return parsed, nil
-}
-
-// ParseLUN reads the LUN of a publish context: a number, or a path such as
-// /dev/disk/azure/scsi1/lun2, which old attachments hold.
-func ParseLUN(text string) (int, error) {
-	digits := text
-	if strings.HasPrefix(text, "/") {
-		digits = strings.TrimPrefix(text[strings.LastIndexByte(text, '/')+1:], "lun")
-	}
-	lun, err := strconv.ParseUint(digits, 10, 8)
-	if err != nil || lun > maxLUN {
-		return 0, fault.Invalid.Errorf("publish context key %s is %q, not a LUN from 0 to %d", keyLUN, text, maxLUN)
-	}
-	return int(lun), nil
 }

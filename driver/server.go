@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -146,7 +147,7 @@ func (i *interceptor) log(ctx context.Context, method string, req, reply any, er
 		add("node", r.GetNodeId())
 	}
 	if r, ok := reply.(*csi.ControllerPublishVolumeResponse); ok {
-		add("lun", r.GetPublishContext()[keyLUN])
+		add("lun", r.GetPublishContext()[cluster.LUNKey])
 	}
 	attrs = append(attrs, slog.String("code", status.Code(err).String()), slog.Duration("took", took.Round(time.Millisecond)))
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/diskmanager/changedblocks"
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/changedblocks"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 

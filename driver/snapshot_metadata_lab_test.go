@@ -22,12 +22,12 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
+	"github.com/azdisk/azdisk-csi/diskmanager/changedblocks"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
-	"github.com/azdisk/azdisk-csi/internal/changedblocks"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 )
 
 // blockLab is a controller behind gRPC, and an in-memory Azure whose disks hold real bytes.

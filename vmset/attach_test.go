@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/sim"
@@ -236,9 +237,9 @@ func TestCachingFollowsTheDiskAsItIsNow(t *testing.T) {
 		node := w.node(sim.NodeSpec{Name: "vm", Zone: "1", UltraSSD: true})
 		for want, specs := range map[string][]sim.DiskSpec{
 			"ReadWrite": {{Name: "plain"}},
-			"ReadOnly":  {{Name: "tagged", Tags: map[string]string{cachingTag: "ReadOnly"}}},
+			"ReadOnly":  {{Name: "tagged", Tags: map[string]string{tags.CachingMode: "ReadOnly"}}},
 			"None": {
-				{Name: "big", SizeGiB: 4096, Tags: map[string]string{cachingTag: "ReadOnly"}}, {Name: "v2", SKU: "PremiumV2_LRS"},
+				{Name: "big", SizeGiB: 4096, Tags: map[string]string{tags.CachingMode: "ReadOnly"}}, {Name: "v2", SKU: "PremiumV2_LRS"},
 				{Name: "ultra", SKU: "UltraSSD_LRS"}, {Name: "shared", SKU: "Premium_LRS", MaxShares: 2},
 			},
 		} {

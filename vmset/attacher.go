@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -67,15 +68,15 @@ type shared struct {
 }
 
 // warn puts an event on a node.
-func (s *shared) warn(node, reason, message string) {
+func (s *shared) warn(node string, why reason.Reason, message string) {
 	if s.events != nil {
-		s.events.Record(cluster.Event{Warning: true, Node: node, Reason: reason, Message: message})
+		s.events.Record(cluster.Event{Warning: true, Node: node, Reason: why, Message: message})
 	}
 }
 
 // recordThrottle always uses the same words, so that repeats fold into one event.
 func (s *shared) recordThrottle(node string) {
-	s.warn(node, "AzureThrottled", "Attaches and detaches on this node are waiting for Azure's request budget")
+	s.warn(node, reason.AzureThrottled, "Attaches and detaches on this node are waiting for Azure's request budget")
 }
 
 // Attacher attaches and detaches disks. It is safe for concurrent use.

@@ -10,6 +10,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // blockedLimit is how long an attach waits for another disk's detach before it says so.
@@ -116,11 +117,11 @@ func (q *queue) waitFor(r *request, blocker azure.Volume) {
 		r.notBefore = earlier(other.notBefore, r.waitingSince.Add(blockedLimit))
 		return
 	}
-	reason := []string{"disk " + blocker.String() + " has not finished detaching from VM " + q.id.ShortName() + ", and blocks this attach"}
+	text := []string{"disk " + blocker.String() + " has not finished detaching from VM " + q.id.ShortName() + ", and blocks this attach"}
 	if last := q.memory.peek(blocker).lastError; last != nil {
-		reason = append(reason, last.Error())
+		text = append(text, last.Error())
 	}
-	err := fault.Unavailable.Errorf("%s", strings.Join(reason, ": "))
-	q.warn(r.member.Node, "AttachBlocked", err.Error())
+	err := fault.Unavailable.Errorf("%s", strings.Join(text, ": "))
+	q.warn(r.member.Node, reason.AttachBlocked, err.Error())
 	r.fail(err)
 }

@@ -5,13 +5,11 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
 const (
-	// cachingTag holds a caching mode that was set after the volume was made.
-	cachingTag          = "azdisk-caching-mode"
-	writeAcceleratorTag = "writeacceleratorenabled"
 	// uncachedFromGiB is the size from which Azure offers no host caching.
 	uncachedFromGiB = 4096
 )
@@ -22,7 +20,7 @@ func entryFor(r *request, vm azure.VM, lun int) azure.DataDisk {
 	if r.volume.IsVHD() {
 		return entry
 	}
-	accelerated, _ := azure.Tag(r.disk.Tags, writeAcceleratorTag)
+	accelerated, _ := tags.Find(r.disk.Tags, tags.WriteAccelerator)
 	entry.Volume.Disk = r.disk.ID
 	entry.Caching = cachingFor(r.disk.Disk, r.caching)
 	entry.WriteAccelerator = strings.EqualFold(accelerated, "true")
@@ -35,7 +33,7 @@ func cachingFor(disk azure.Disk, asked azure.Caching) azure.Caching {
 	if disk.SizeGiB >= uncachedFromGiB || disk.MaxShares > 1 || isUltra(disk) || strings.EqualFold(disk.SKU, "PremiumV2_LRS") {
 		return azure.CachingNone
 	}
-	tagged, _ := azure.Tag(disk.Tags, cachingTag)
+	tagged, _ := tags.Find(disk.Tags, tags.CachingMode)
 	if caching, ok := azure.ParseCaching(tagged); ok {
 		return caching
 	}

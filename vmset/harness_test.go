@@ -19,7 +19,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 )
 
 // world is the real domain against the in-memory simulator, in fake time.
@@ -384,7 +384,7 @@ func (f *fakeCluster) Record(event cluster.Event) {
 func (w *world) warned(node sim.Node, reason string) {
 	w.t.Helper()
 	w.cluster.edit(func() {
-		if !slices.ContainsFunc(w.cluster.events, func(e cluster.Event) bool { return e.Node == node.ComputerName && e.Reason == reason }) {
+		if !slices.ContainsFunc(w.cluster.events, func(e cluster.Event) bool { return e.Node == node.ComputerName && string(e.Reason) == reason }) {
 			w.t.Errorf("no %s event among %v", reason, w.cluster.events)
 		}
 	})

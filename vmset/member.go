@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 )
 
 // PoolKind is the kind of pool that an instance belongs to.
@@ -77,9 +78,9 @@ func answersTo(vm azure.VM, node string) bool {
 	return strings.EqualFold(vm.ComputerName, node) || strings.EqualFold(vm.ID.ShortName(), node)
 }
 
-func carries(tags, wanted map[string]string) bool {
+func carries(tagSet, wanted map[string]string) bool {
 	for name, text := range wanted {
-		if have, ok := azure.Tag(tags, name); !ok || have != text {
+		if have, ok := tags.Find(tagSet, name); !ok || have != text {
 			return false
 		}
 	}

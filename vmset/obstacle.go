@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 )
 
 // findObstacles looks among the VM's other disks for the cause of a failed write.
@@ -74,7 +75,7 @@ func (q *queue) inspect(ctx context.Context, v view, node string, entry azure.Da
 	facts.handout = q.handoutOf(ctx, v, node, entry)
 	// Nobody asked about this disk, and its owner may keep no attachment record. So the lack of one is not enough.
 	disowned := v.Runtime.Disk(entry.Name) == azure.DiskFailed || !facts.HeldBy(v.ID)
-	return facts, facts.missing || (unproven && (known.unconfirmed || (facts.MadeByKubernetes() && disowned && neverArrived(v.VM, entry, facts))))
+	return facts, facts.missing || (unproven && (known.unconfirmed || (tags.MadeByKubernetes(facts.Tags) && disowned && neverArrived(v.VM, entry, facts))))
 }
 
 // dropObstacles ends the queue's own requests once their reason is gone, since their disks may be in use again.

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // abandonedFor is how long an attachment must be seen unused before it is
@@ -62,12 +64,12 @@ func (a *Attacher) clearRivals(ctx context.Context, disk azure.Disk, member Memb
 	nodes, _ := a.members.NodesOf(ctx, rivals)
 	var reasons []string
 	for _, holder := range rivals {
-		reason, err := a.dislodge(ctx, disk, holder, nodes[holder.Key()])
+		stays, err := a.dislodge(ctx, disk, holder, nodes[holder.Key()])
 		if err != nil {
 			return err
 		}
-		if reason != "" {
-			reasons = append(reasons, reason)
+		if stays != "" {
+			reasons = append(reasons, stays)
 		}
 	}
 	if len(reasons) < shares(disk, want) {
@@ -77,7 +79,7 @@ func (a *Attacher) clearRivals(ctx context.Context, disk azure.Disk, member Memb
 }
 
 // dislodge checks one holder, and says why the disk stays there, or returns "" if it does not.
-func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.ID, node string) (reason string, err error) {
+func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.ID, node string) (stays string, err error) {
 	volume := azure.Volume{Disk: disk.ID}
 	where := "VM " + holder.String()
 	if node != "" {
@@ -110,7 +112,7 @@ func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.I
 		return "", fmt.Errorf("detach it from %s, where it was abandoned: %w", where, err)
 	}
 	a.metrics.repaired.Inc()
-	a.warn(node, "AbandonedDiskDetached", "Detached disk "+disk.ID.Name+", which had no VolumeAttachment here and was not in use")
+	a.warn(node, reason.AbandonedDiskDetached, "Detached disk "+disk.ID.Name+", which had no VolumeAttachment here and was not in use")
 	return "", nil
 }
 
@@ -118,7 +120,7 @@ func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.I
 // has no record of wanting it on that node, and the node, alive, has for a while not reported using it.
 func (a *Attacher) provenAbandoned(ctx context.Context, disk azure.Disk, holder azure.ID, node string) bool {
 	unused := false
-	if a.cluster != nil && disk.MadeByKubernetes() {
+	if a.cluster != nil && tags.MadeByKubernetes(disk.Tags) {
 		usage, err := a.cluster.Usage(ctx, node, disk.ID.String())
 		unused = err == nil && usage.NodeReady && !usage.Wanted && !usage.InUse
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -215,7 +216,7 @@ func (q *queue) noteForced(ctx context.Context, next plan) {
 			r.forcedAt = time.Now()
 			q.metrics.forced.Inc()
 			q.log.WarnContext(ctx, "forcing a stuck detach; unflushed writes may be lost", "disk", r.volume.String(), "vm", q.id.ShortName(), "stuck", stuck)
-			q.warn(r.member.Node, "ForceDetach", "Forcing the detach of disk "+r.volume.Name()+" after "+stuck.String()+"; unflushed writes may be lost")
+			q.warn(r.member.Node, reason.ForceDetach, "Forcing the detach of disk "+r.volume.Name()+" after "+stuck.String()+"; unflushed writes may be lost")
 		}
 	}
 }

@@ -6,14 +6,14 @@ import (
 	"fmt"
 
 	"github.com/azdisk/azdisk-csi/driver"
-	"github.com/azdisk/azdisk-csi/internal/assembly"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
 
-func (p *plugin) runController(ctx context.Context) error {
+func (p *process) runController(ctx context.Context) error {
 	source := p.configSource()
 	cloud, err := source.Load(ctx)
 	if errors.Is(err, config.ErrNotFound) && p.allowEmptyConfig {
@@ -35,7 +35,7 @@ func (p *plugin) runController(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	client.WatchReachability(assembly.NodeGroups(cloud)[0])
+	client.WatchReachability(plugin.NodeGroups(cloud)[0])
 	if p.disks.snapshotMetadataOnly {
 		return p.runSnapshotMetadata(ctx, cloud, client)
 	}
@@ -52,7 +52,7 @@ func (p *plugin) runController(ctx context.Context) error {
 	}, term.lost, func() { stopLoops(); controller.Close() })
 }
 
-func (p *plugin) configSource() *config.Source {
+func (p *process) configSource() *config.Source {
 	source := &config.Source{}
 	if p.kube != nil && p.secretName != "" && p.secretNamespace != "" {
 		source.SecretName = p.secretNamespace + "/" + p.secretName
@@ -63,7 +63,7 @@ func (p *plugin) configSource() *config.Source {
 	return source
 }
 
-func (p *plugin) azureClient(cloud *config.Config, source *config.Source) (*azure.Client, error) {
+func (p *process) azureClient(cloud *config.Config, source *config.Source) (*azure.Client, error) {
 	transport := azure.NewTransport()
 	authorizer, err := credential.New(cloud, credential.Options{
 		Reload: source.Load, Transport: transport, MetadataEndpoint: p.node.config.MetadataEndpoint, Logger: p.log,
@@ -82,8 +82,8 @@ func (p *plugin) azureClient(cloud *config.Config, source *config.Source) (*azur
 }
 
 // newController assembles the controller, and the loops that it runs while active. Its watches run until ctx ends.
-func (p *plugin) newController(ctx context.Context, cloud *config.Config, client *azure.Client) (*assembly.Controller, []loop) {
-	parts := assembly.Options{
+func (p *process) newController(ctx context.Context, cloud *config.Config, client *azure.Client) (*plugin.Controller, []loop) {
+	parts := plugin.Options{
 		Client: client, Cloud: cloud, Logger: p.log, Metrics: p.metrics,
 		Service: driver.ControllerConfig{
 			DriverName: p.driverName, ReadOnlyCachingForInTree: p.convertCaching,
@@ -100,7 +100,7 @@ func (p *plugin) newController(ctx context.Context, cloud *config.Config, client
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)
 		}
 	}
-	controller := assembly.NewController(parts)
+	controller := plugin.NewController(parts)
 	if p.kube != nil && p.watch.interval > 0 {
 		loops = append(loops, func(ctx context.Context) { controller.Health.Run(ctx, p.watch.interval) })
 	}

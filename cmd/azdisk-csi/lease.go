@@ -18,7 +18,7 @@ type term struct {
 
 // seekOffice competes for the Lease in the background. Sidecars elect their
 // leaders separately, and the locks of one process cannot order the work of two.
-func (p *plugin) seekOffice(ctx context.Context, takeOver func()) term {
+func (p *process) seekOffice(ctx context.Context, takeOver func()) term {
 	if !p.leaderElection {
 		return term{resign: func() {}}
 	}

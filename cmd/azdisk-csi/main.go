@@ -50,8 +50,8 @@ func main() {
 	}
 }
 
-// plugin is what the controller and the node have in common.
-type plugin struct {
+// process is what the controller and the node have in common.
+type process struct {
 	*options
 	log     *slog.Logger
 	metrics *prometheus.Registry
@@ -67,7 +67,7 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}
-	p := &plugin{options: opts, log: log, metrics: prometheus.NewRegistry()}
+	p := &process{options: opts, log: log, metrics: prometheus.NewRegistry()}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	var err error

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/azdisk/azdisk-csi/driver"
-	"github.com/azdisk/azdisk-csi/internal/imds"
+	"github.com/azdisk/azdisk-csi/internal/node/imds"
 )
 
 // nodeEnv is what the node service shares with the rest of the plugin.

@@ -12,7 +12,7 @@ import (
 )
 
 // runNode serves the node service. It never reads the cloud configuration: a node holds no Azure credentials.
-func (p *plugin) runNode(ctx context.Context) error {
+func (p *process) runNode(ctx context.Context) error {
 	env := nodeEnv{driverName: p.driverName, nodeID: p.nodeID, logger: p.log, metrics: p.metrics}
 	var events cluster.Recorder
 	if p.kube != nil {
@@ -37,7 +37,7 @@ func (p *plugin) runNode(ctx context.Context) error {
 	return p.serveCSI(ctx, driver.ServerConfig{Node: node}, nil, node.Close)
 }
 
-func (p *plugin) preStop(ctx context.Context) error {
+func (p *process) preStop(ctx context.Context) error {
 	node := cmp.Or(os.Getenv("KUBE_NODE_NAME"), p.nodeID)
 	if node == "" {
 		return errors.New("--pre-stop-hook needs the node's name in KUBE_NODE_NAME or --nodeid")

@@ -24,7 +24,7 @@ const shutdownGrace = 2 * time.Second
 var errLeaseLost = errors.New("the Lease was lost, and another controller may take over")
 
 // serveCSI serves until ctx ends or lost is closed. It calls stopWork before it returns.
-func (p *plugin) serveCSI(ctx context.Context, config driver.ServerConfig, lost <-chan struct{}, stopWork func()) error {
+func (p *process) serveCSI(ctx context.Context, config driver.ServerConfig, lost <-chan struct{}, stopWork func()) error {
 	tracing, stopTracing, err := p.startTracing(ctx)
 	if err != nil {
 		stopWork()
@@ -114,7 +114,7 @@ func (s socket) Close() error {
 }
 
 // serveHTTP serves metrics and liveness. A standby controller serves them too.
-func (p *plugin) serveHTTP() (stop func(), err error) {
+func (p *process) serveHTTP() (stop func(), err error) {
 	if p.metricsAddress == "" {
 		return func() {}, nil
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 // startTracing returns the server options that trace each call, and a function that sends the last spans.
-func (p *plugin) startTracing(ctx context.Context) (options []grpc.ServerOption, stop func(), err error) {
+func (p *process) startTracing(ctx context.Context) (options []grpc.ServerOption, stop func(), err error) {
 	if !p.tracing {
 		return nil, func() {}, nil
 	}

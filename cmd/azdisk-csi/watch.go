@@ -11,10 +11,10 @@ import (
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/failover"
-	"github.com/azdisk/azdisk-csi/internal/health"
-	"github.com/azdisk/azdisk-csi/internal/inventory"
-	"github.com/azdisk/azdisk-csi/internal/nodehealth"
+	"github.com/azdisk/azdisk-csi/internal/controller/failover"
+	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
+	"github.com/azdisk/azdisk-csi/internal/controller/monitor"
+	nodemonitor "github.com/azdisk/azdisk-csi/internal/node/monitor"
 )
 
 // The values of --failover.
@@ -34,7 +34,7 @@ type watchFlags struct {
 func (f *watchFlags) register(fs *flag.FlagSet) {
 	fs.StringVar(&f.failover, "failover", failoverOff, "taint a node whose VM is off as out of service: off, report (events only) or on")
 	fs.IntVar(&f.maxFenced, "failover-max-nodes", failover.DefaultMaxNodes, "most nodes that may carry that taint at once")
-	fs.DurationVar(&f.interval, "health-check-interval", health.DefaultInterval, "pause between checks of the volumes' health; 0 turns them off, and the I/O metrics too")
+	fs.DurationVar(&f.interval, "health-check-interval", monitor.DefaultInterval, "pause between checks of the volumes' health; 0 turns them off, and the I/O metrics too")
 }
 
 func (f *watchFlags) check() error {
@@ -51,11 +51,11 @@ func (f *watchFlags) check() error {
 
 // sweepGap shortens the inventory's gap in step with an interval below the default.
 func (f *watchFlags) sweepGap() time.Duration {
-	return time.Duration(min(float64(f.interval)/float64(health.DefaultInterval), 1) * float64(inventory.DefaultSweepGap))
+	return time.Duration(min(float64(f.interval)/float64(monitor.DefaultInterval), 1) * float64(inventory.DefaultSweepGap))
 }
 
 // newFencer returns nil if failover is off.
-func (p *plugin) newFencer(client *azure.Client, nodes failover.Cluster, events cluster.Recorder) *failover.Fencer {
+func (p *process) newFencer(client *azure.Client, nodes failover.Cluster, events cluster.Recorder) *failover.Fencer {
 	if p.watch.failover == failoverOff {
 		return nil
 	}
@@ -88,8 +88,8 @@ func runWhileActive(ctx context.Context, t term, loops []loop) (stop func()) {
 }
 
 // watchVolumes checks the node's volumes in the background, until ctx ends.
-func (p *plugin) watchVolumes(ctx context.Context, node *driver.Node, events cluster.Recorder) {
-	var records nodehealth.Cluster
+func (p *process) watchVolumes(ctx context.Context, node *driver.Node, events cluster.Recorder) {
+	var records nodemonitor.Cluster
 	if p.kube != nil {
 		records = p.kube
 	}

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/azdisk/azdisk-csi/internal/demo"
+	"github.com/azdisk/azdisk-csi/cmd/azdisk-sim/internal/demo"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 

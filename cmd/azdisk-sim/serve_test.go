@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 // startServe runs the serve command until it is ready. Stop returns its result.

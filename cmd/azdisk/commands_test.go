@@ -18,12 +18,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/ops/diagnose"
+	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
 	"github.com/azdisk/azdisk-csi/internal/recording"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/testing/recorded"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 )
 
 func TestNodesOfEveryKind(t *testing.T) {

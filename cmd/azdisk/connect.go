@@ -22,9 +22,9 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
+	"github.com/azdisk/azdisk-csi/internal/cli/gather"
+	"github.com/azdisk/azdisk-csi/internal/cli/preflight"
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/ops/gather"
-	"github.com/azdisk/azdisk-csi/internal/ops/preflight"
 	"github.com/azdisk/azdisk-csi/internal/release"
 )
 

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/azdisk/azdisk-csi/internal/ops/diagnose"
+	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 func refusing(refusal sim.Refuse) func(*scene) {

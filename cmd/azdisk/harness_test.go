@@ -22,13 +22,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/azdisk/azdisk-csi/driver"
-	"github.com/azdisk/azdisk-csi/internal/assembly"
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/ops/diagnose"
-	"github.com/azdisk/azdisk-csi/internal/ops/facts"
+	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -83,7 +83,7 @@ func newScene(t *testing.T) *scene {
 	})), 0o600))
 
 	client := must(simclient.New(s.cloud, azure.Options{}))
-	parts := assembly.NewController(assembly.Options{Client: client, Cloud: simclient.Config(), DetachBackoff: vmset.Backoff{Initial: time.Hour, Factor: 1, Max: time.Hour}})
+	parts := plugin.NewController(plugin.Options{Client: client, Cloud: simclient.Config(), DetachBackoff: vmset.Backoff{Initial: time.Hour, Factor: 1, Max: time.Hour}})
 	plugin, listener := driver.NewServer(driver.ServerConfig{Controller: parts.Service}), must(net.Listen("tcp", "127.0.0.1:0"))
 	go plugin.Serve(listener) //nolint:errcheck // It ends with Stop.
 	conn := must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/azdisk/azdisk-csi/internal/ops/diagnose"
-	"github.com/azdisk/azdisk-csi/internal/ops/facts"
-	"github.com/azdisk/azdisk-csi/internal/ops/render"
+	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/cli/render"
 )
 
 // connected runs a command with a session.

@@ -20,9 +20,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/ops/facts"
-	"github.com/azdisk/azdisk-csi/internal/ops/gather"
-	"github.com/azdisk/azdisk-csi/internal/ops/render"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/cli/gather"
+	"github.com/azdisk/azdisk-csi/internal/cli/render"
 	"github.com/azdisk/azdisk-csi/internal/release"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/azdisk/azdisk-csi/internal/ops/facts"
-	"github.com/azdisk/azdisk-csi/internal/ops/preflight"
-	"github.com/azdisk/azdisk-csi/internal/ops/render"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/cli/preflight"
+	"github.com/azdisk/azdisk-csi/internal/cli/render"
 	"github.com/azdisk/azdisk-csi/internal/recording"
 )
 

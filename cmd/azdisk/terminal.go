@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/azdisk/azdisk-csi/internal/ops/render"
+	"github.com/azdisk/azdisk-csi/internal/cli/render"
 )
 
 const (

@@ -213,16 +213,6 @@ func plainTags(tags map[string]*string) map[string]string {
 	return plain
 }
 
-// Tag finds a tag by name. Azure ignores letter case in tag names.
-func Tag(tags map[string]string, name string) (string, bool) {
-	for key, text := range tags {
-		if strings.EqualFold(key, name) {
-			return text, true
-		}
-	}
-	return "", false
-}
-
 func firstZone(zones []*string) string {
 	if len(zones) == 0 {
 		return ""

@@ -18,8 +18,8 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
 	"github.com/azdisk/azdisk-csi/internal/testing/recorded"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 )
 
 type scene struct {

@@ -54,17 +54,3 @@ func sdkTags(tags map[string]string) map[string]*string {
 	}
 	return sdk
 }
-
-// The tags that mark what a Kubernetes volume driver made, this one or its predecessors.
-const (
-	TagCreatedBy        = "k8s-azure-created-by"
-	tagCreatedByInTree  = "created-by"
-	CreatedByKubernetes = "kubernetes-azure-dd"
-)
-
-// MadeByKubernetes reports whether a Kubernetes volume driver made the disk.
-func (d Disk) MadeByKubernetes() bool {
-	current, _ := Tag(d.Tags, TagCreatedBy)
-	inTree, _ := Tag(d.Tags, tagCreatedByInTree)
-	return current == CreatedByKubernetes || inTree == CreatedByKubernetes
-}

@@ -5,6 +5,8 @@ package cluster
 import (
 	"context"
 	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Node is the orchestrator's record of a machine.
@@ -56,8 +58,7 @@ type View interface {
 // Event is a happening that the owner of a volume or node should see.
 type Event struct {
 	Warning bool
-	// Reason is one word in CamelCase.
-	Reason  string
+	Reason  reason.Reason
 	Message string
 	// PersistentVolume, if set, puts the event on that volume's claim.
 	PersistentVolume string

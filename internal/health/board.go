@@ -1,5 +1,4 @@
-// Package health finds what Azure shows to be wrong with volumes, and publishes
-// such findings, the node's too, as events and metrics.
+// Package health publishes what is wrong with volumes, the controller's findings and the node's, as events and metrics.
 package health
 
 import (
@@ -13,17 +12,8 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
-
-// The controller's findings. A finding has one reason in the CSI call, the event and the metric.
-const (
-	ReasonDiskMissing  = "DiskMissing"
-	ReasonDiskDetached = "DiskDetached"
-	ReasonVMFailed     = "VMFailed"
-)
-
-// ReasonRecovered is the event for a finding that has ended. Its message starts with the finding's reason.
-const ReasonRecovered = "VolumeRecovered"
 
 // The names of the metrics that the controller and the node both have.
 const (
@@ -57,13 +47,17 @@ const (
 type Finding struct {
 	Volume cluster.Volume
 	// Node is empty if the finding concerns no node.
-	Node            string
-	Reason, Message string
-	Severity        Severity
+	Node     string
+	Reason   reason.Reason
+	Message  string
+	Severity Severity
 }
 
 // subject is what stays the same while a finding lasts.
-type subject struct{ volumeID, node, reason string }
+type subject struct {
+	volumeID, node string
+	reason         reason.Reason
+}
 
 func (f Finding) subject() subject { return subject{f.Volume.ID, f.Node, f.Reason} }
 
@@ -121,7 +115,7 @@ func (b *Board) Post(findings []Finding, unchecked int, watched func(volumeID st
 	for key, old := range b.posted {
 		if _, lasts := posted[key]; !lasts && watched(key.volumeID) {
 			b.log.Info("a volume has recovered", "volume", azure.WithoutQuery(key.volumeID), "reason", key.reason)
-			b.announce(old.Finding, cluster.Event{Reason: ReasonRecovered, Message: key.reason + " no longer holds"})
+			b.announce(old.Finding, cluster.Event{Reason: reason.VolumeRecovered, Message: string(key.reason) + " no longer holds"})
 		}
 	}
 	b.posted = posted
@@ -139,10 +133,11 @@ func (b *Board) announce(f Finding, event cluster.Event) {
 	}
 }
 
-func (b *Board) lookup(key subject) (Finding, bool) {
+// Posted returns the current finding with this reason about a volume on a node.
+func (b *Board) Posted(volumeID, node string, why reason.Reason) (Finding, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	p, ok := b.posted[key]
+	p, ok := b.posted[subject{volumeID, node, why}]
 	return p.Finding, ok
 }
 
@@ -154,7 +149,7 @@ func (b *Board) Collect(to chan<- prometheus.Metric) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, p := range b.posted {
-		if metric, err := prometheus.NewConstMetric(b.unhealthy, prometheus.GaugeValue, 1, LabelValues(p.Volume, p.Node, p.Reason)...); err == nil {
+		if metric, err := prometheus.NewConstMetric(b.unhealthy, prometheus.GaugeValue, 1, LabelValues(p.Volume, p.Node, string(p.Reason))...); err == nil {
 			to <- metric
 		}
 	}

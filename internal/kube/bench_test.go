@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 // BenchmarkColdStart lists 5,000 nodes and 20,000 attachments. An attach waits only for the claims.

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/kube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 func notReady(node *corev1.Node) *corev1.Node {

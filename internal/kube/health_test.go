@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/kube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 func TestOnlyAttachmentsInForcePlaceAVolume(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 // link joins a client to the API in memory, so that tests can run in fake time.

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
@@ -141,12 +140,4 @@ type attachmentObject struct {
 
 func (a attachmentObject) identity() objectMeta { return a.Metadata.objectMeta }
 
-// lun reads a number, or a device path such as /dev/disk/azure/scsi1/lun2.
-func (a attachmentObject) lun() (int, bool) {
-	text := a.Status.AttachmentMetadata.LUN
-	if i := strings.LastIndex(text, "lun"); i >= 0 {
-		text = text[i+len("lun"):]
-	}
-	lun, err := strconv.Atoi(text)
-	return lun, err == nil && lun >= 0
-}
+func (a attachmentObject) lun() (int, bool) { return cluster.ParseLUN(a.Status.AttachmentMetadata.LUN) }

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 func TestRepeatedEventsAreFoldedOnClaimAndNode(t *testing.T) {

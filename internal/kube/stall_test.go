@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 func TestClaimsGiveUpOnAListThatHangs(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 func TestAttachmentsNameEachVolumeAsItIsSpelled(t *testing.T) {

@@ -18,9 +18,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/kube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 // connect serves api on loopback. A request for which intercept is true is not passed on.

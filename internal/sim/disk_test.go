@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 const (

@@ -19,8 +19,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 // The attacher's settings in upstream's chart.

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 // toyDriver serves one node, with one write for each call, and can be made to lie.

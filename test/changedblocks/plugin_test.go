@@ -14,11 +14,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { pluginproc.Main(m) }
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -28,7 +28,7 @@ func must[T any](value T, err error) T {
 }
 
 // snapshotWithOneSector takes a snapshot whose only data is at offset 4096.
-func snapshotWithOneSector(t *testing.T, l *lab.Lab, controller *lab.Plugin) string {
+func snapshotWithOneSector(t *testing.T, l *pluginproc.Lab, controller *pluginproc.Plugin) string {
 	disk := must(l.AddDisk(sim.DiskSpec{Name: "data"})).ID
 	image := must(os.OpenFile(must(l.Image(disk)), os.O_WRONLY, 0))
 	defer image.Close()
@@ -36,12 +36,12 @@ func snapshotWithOneSector(t *testing.T, l *lab.Lab, controller *lab.Plugin) str
 	return must(controller.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{Name: "backup", SourceVolumeId: disk})).GetSnapshot().GetSnapshotId()
 }
 
-func allocated(t *testing.T, p *lab.Plugin, snapshot string) csi.SnapshotMetadata_GetMetadataAllocatedClient {
+func allocated(t *testing.T, p *pluginproc.Plugin, snapshot string) csi.SnapshotMetadata_GetMetadataAllocatedClient {
 	return must(csi.NewSnapshotMetadataClient(p.Conn).GetMetadataAllocated(t.Context(), &csi.GetMetadataAllocatedRequest{SnapshotId: snapshot}))
 }
 
 func TestFlagsChooseWhatIsServed(t *testing.T) {
-	l := lab.New(t, sim.Options{}, true)
+	l := pluginproc.New(t, sim.Options{}, true)
 	plain := l.StartController()
 	snapshot := snapshotWithOneSector(t, l, plain)
 	if _, err := allocated(t, plain, snapshot).Recv(); status.Code(err) != codes.Unimplemented {
@@ -64,7 +64,7 @@ func TestFlagsChooseWhatIsServed(t *testing.T) {
 }
 
 func TestTerminationRevokesAccessAndNoLogHoldsItsSignature(t *testing.T) {
-	l := lab.New(t, sim.Options{}, true)
+	l := pluginproc.New(t, sim.Options{}, true)
 	p := l.Start(append(l.Config.Env, "AZURE_SDK_GO_LOGGING=all"), "--enable-snapshot-metadata", "--v=9")
 	snapshot := snapshotWithOneSector(t, l, p)
 	// The first attempt fails with an error that would quote the URL, and the second hangs.

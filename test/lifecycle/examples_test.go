@@ -15,9 +15,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 type example struct {
@@ -101,7 +101,7 @@ func TestExampleClassesGiveTheSameResourcesAsTheOtherDriver(t *testing.T) {
 
 // outcomeOf uses a class in an Azure of its own, and returns every field of what that leaves.
 func outcomeOf(t *testing.T, driver vendor, class example) values {
-	c := &cluster{T: t, azure: lab.New(t, sim.Options{NoThrottling: true}, false), format: "ext4"}
+	c := &cluster{T: t, azure: pluginproc.New(t, sim.Options{NoThrottling: true}, false), format: "ext4"}
 	vm := c.azure.VM(sim.NodeSpec{Kind: sim.Uniform, Pool: "pool", Zone: "1", UltraSSD: true})
 	for key, group := range class.Parameters {
 		if strings.EqualFold(key, "resourceGroup") {

@@ -7,12 +7,12 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
 func TestEachFlagWithdrawsItsOwnCapability(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	flags := values{"LIST_VOLUMES": "--enable-list-volumes=false", "LIST_SNAPSHOTS": "--enable-list-snapshots=false", "ONLINE": "--enable-disk-online-resize=false"}
 	for withdrawn, flag := range flags {
 		plugin := l.StartController(flag)

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
 var (
@@ -37,16 +37,16 @@ func needOtherDriver(t *testing.T) {
 // vendor starts one driver's plugins.
 type vendor struct {
 	name       string
-	controller func(l *lab.Lab, flags ...string) *lab.Plugin
-	node       func(c *cluster, vm sim.Node) *lab.Plugin
+	controller func(l *pluginproc.Lab, flags ...string) *pluginproc.Plugin
+	node       func(c *cluster, vm sim.Node) *pluginproc.Plugin
 }
 
 var (
-	azdisk = vendor{"azdisk", (*lab.Lab).StartController, func(c *cluster, vm sim.Node) *lab.Plugin { return c.azure.StartNode(vm) }}
+	azdisk = vendor{"azdisk", (*pluginproc.Lab).StartController, func(c *cluster, vm sim.Node) *pluginproc.Plugin { return c.azure.StartNode(vm) }}
 	other  = vendor{"other", startOtherController, startOtherNode}
 )
 
-func startOtherController(l *lab.Lab, flags ...string) *lab.Plugin {
+func startOtherController(l *pluginproc.Lab, flags ...string) *pluginproc.Plugin {
 	return l.StartOther(l.Config.Env, append([]string{*otherBinary, "--allow-empty-cloud-config=false"}, flags...)...)
 }
 
@@ -64,7 +64,7 @@ done
 mount --bind "$0" /dev
 exec "$@"`
 
-func startOtherNode(c *cluster, vm sim.Node) *lab.Plugin {
+func startOtherNode(c *cluster, vm sim.Node) *pluginproc.Plugin {
 	return c.azure.StartOther(nil, "unshare", "--mount", "--propagation=unchanged", "sh", "-c", withOwnDevices, vm.DevRoot,
 		*otherBinary, "--nodeid="+vm.ComputerName, "--remove-not-ready-taint=false")
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { pluginproc.Main(m) }
 
 const (
 	gib      = 1 << 30
@@ -31,9 +31,9 @@ type values = map[string]string
 // cluster makes the calls that Kubernetes would, to whichever plugins are running.
 type cluster struct {
 	*testing.T
-	azure      *lab.Lab
-	controller *lab.Plugin
-	nodes      map[string]*lab.Plugin
+	azure      *pluginproc.Lab
+	controller *pluginproc.Plugin
+	nodes      map[string]*pluginproc.Plugin
 	// format is a filesystem, or rawBlock.
 	format string
 }
@@ -42,7 +42,7 @@ func newCluster(t *testing.T, format string, timing sim.Timing) *cluster {
 	testenv.NeedRoot(t)
 	testenv.NeedPrograms(t, "mount", "blkid", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 	// These tests write to one VM far more often than Azure's four times a minute.
-	return &cluster{T: t, azure: lab.New(t, sim.Options{NoThrottling: true, Timing: timing}, true), nodes: map[string]*lab.Plugin{}, format: format}
+	return &cluster{T: t, azure: pluginproc.New(t, sim.Options{NoThrottling: true, Timing: timing}, true), nodes: map[string]*pluginproc.Plugin{}, format: format}
 }
 
 func (c *cluster) ok(err error) {

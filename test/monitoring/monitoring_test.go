@@ -24,15 +24,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 var prometheus = flag.String("prometheus", "", "the prometheus program; `make monitoring` sets it")
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { pluginproc.Main(m) }
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -94,7 +94,7 @@ func TestEveryQueryReturnsDataUnderLoad(t *testing.T) {
 		t.Skip("`make monitoring` runs this")
 	}
 	testenv.NeedRoot(t)
-	l, api := lab.New(t, sim.Options{}, true), fakekube.New(fakekube.Options{Full: true})
+	l, api := pluginproc.New(t, sim.Options{}, true), fakekube.New(fakekube.Options{Full: true})
 	server := httptest.NewServer(api)
 	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
 	kubeconfig := filepath.Join(l.Dir, "kubeconfig")
@@ -116,7 +116,7 @@ func TestEveryQueryReturnsDataUnderLoad(t *testing.T) {
 	check(t, l.RemoveDisk(lost.ID))
 
 	empty := queries(t)
-	for deadline := time.Now().Add(lab.Patience); len(empty) > 0 && time.Now().Before(deadline); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(pluginproc.Patience); len(empty) > 0 && time.Now().Before(deadline); time.Sleep(time.Second) {
 		w.write()
 		empty = slices.DeleteFunc(empty, func(query string) bool { return hasData(address, query) })
 	}
@@ -127,10 +127,10 @@ func TestEveryQueryReturnsDataUnderLoad(t *testing.T) {
 
 type workload struct {
 	t                *testing.T
-	lab              *lab.Lab
+	lab              *pluginproc.Lab
 	api              *fakekube.Server
 	vm               sim.Node
-	controller, node *lab.Plugin
+	controller, node *pluginproc.Plugin
 	mounts           []string
 }
 
@@ -168,7 +168,7 @@ func (w *workload) write() {
 	}
 }
 
-func startPrometheus(t *testing.T, l *lab.Lab, plugins ...*lab.Plugin) (address string) {
+func startPrometheus(t *testing.T, l *pluginproc.Lab, plugins ...*pluginproc.Plugin) (address string) {
 	var targets []string
 	for _, plugin := range plugins {
 		targets = append(targets, strconv.Quote(regexp.MustCompile(`serving metrics" address=(\S+)`).FindStringSubmatch(plugin.Log())[1]))

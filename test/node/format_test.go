@@ -17,7 +17,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 func TestADamagedFilesystemIsNeverFormatted(t *testing.T) {

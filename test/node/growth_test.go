@@ -11,7 +11,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 func impatient(c *driver.NodeConfig) { c.DeviceWait = 100 * time.Millisecond }

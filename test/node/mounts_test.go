@@ -16,7 +16,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 // start runs a process until stop is called or the test ends.

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
 func must(t testing.TB, err error) {
@@ -23,7 +23,7 @@ func must(t testing.TB, err error) {
 }
 
 // awaitEvent waits for an event about an object such as "Node/vm".
-func awaitEvent(l *lab.Lab, api *fakekube.Server, object, reason string) {
+func awaitEvent(l *pluginproc.Lab, api *fakekube.Server, object, reason string) {
 	l.Eventually(reason+" on "+object, func() bool {
 		return slices.ContainsFunc(fakekube.List[corev1.Event](api), func(e corev1.Event) bool {
 			return e.InvolvedObject.Kind+"/"+e.InvolvedObject.Name == object && e.Reason == reason
@@ -32,7 +32,7 @@ func awaitEvent(l *lab.Lab, api *fakekube.Server, object, reason string) {
 }
 
 func TestOnlyTheActiveControllerFencesAndItsSuccessorGuardsTheDetach(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	api, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
 	vm, disk := l.VM(sim.NodeSpec{Name: "vm"}), addDisk(t, l, sim.DiskSpec{Name: "data"})
 	must(t, l.Attach(vm.ID, disk.ID, 0))
@@ -80,7 +80,7 @@ func TestOnlyTheActiveControllerFencesAndItsSuccessorGuardsTheDetach(t *testing.
 }
 
 func TestFailoverRefusesToStartWhereItCannotWork(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	for flag, mention := range map[string]string{
 		"--failover=on": "no Kubernetes API", "--failover=true": "off, report or on",
 		"--failover-max-nodes=0": "at least 1", "--health-check-interval=-1s": "negative",

@@ -22,20 +22,20 @@ import (
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 const claimObject = "PersistentVolumeClaim/data"
 
 // A ward is one published volume, under the eyes of a controller and a node plugin.
 type ward struct {
-	*lab.Lab
+	*pluginproc.Lab
 	t                *testing.T
 	api              *fakekube.Server
-	controller, node *lab.Plugin
+	controller, node *pluginproc.Plugin
 	nodeFlags        []string
 	vm               sim.Node
 	disk             sim.Disk
@@ -48,7 +48,7 @@ type ward struct {
 func newWard(t *testing.T, fsType string, mountFlags ...string) *ward {
 	testenv.NeedRoot(t)
 	testenv.NeedPrograms(t, "mount", "blkid", "dd", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
-	w := &ward{Lab: lab.New(t, sim.Options{NoThrottling: true}, true), t: t}
+	w := &ward{Lab: pluginproc.New(t, sim.Options{NoThrottling: true}, true), t: t}
 	api, kubeconfig := startKube(t, w.Lab, fakekube.Options{Full: true})
 	w.api, w.vm, w.disk = api, w.VM(sim.NodeSpec{Name: "vm"}), addDisk(t, w.Lab, sim.DiskSpec{Name: "disk", SKU: "Premium_LRS", SizeGiB: 1})
 	node := fakekube.Node("vm", w.vm.ProviderID, "")
@@ -100,7 +100,7 @@ func (w *ward) serveMetadata(reply http.ResponseWriter, req *http.Request) {
 }
 
 // awaitSeries returns the value of a series about the claim that has a label.
-func (w *ward) awaitSeries(p *lab.Plugin, name, label string) (value float64) {
+func (w *ward) awaitSeries(p *pluginproc.Plugin, name, label string) (value float64) {
 	w.t.Helper()
 	series := regexp.MustCompile(`(?m)^` + name + `(\{claim_namespace="default".*persistentvolumeclaim="data".*\}) (.*)$`)
 	w.Eventually(name+" "+label, func() bool {
@@ -136,7 +136,7 @@ func (w *ward) controllerHealth() (text string) {
 }
 
 // wantReported looks for findings, each as "reason/status", in the metric, the event, the call and the manual.
-func (w *ward) wantReported(p *lab.Plugin, findings ...string) {
+func (w *ward) wantReported(p *pluginproc.Plugin, findings ...string) {
 	w.t.Helper()
 	call, section := w.nodeHealth, "Findings of the node"
 	if p == w.controller {

@@ -21,12 +21,12 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
-	"github.com/azdisk/azdisk-csi/internal/fakekube"
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
-func startKube(t testing.TB, l *lab.Lab, options fakekube.Options) (api *fakekube.Server, flag string) {
+func startKube(t testing.TB, l *pluginproc.Lab, options fakekube.Options) (api *fakekube.Server, flag string) {
 	api = fakekube.New(options)
 	server := httptest.NewServer(api)
 	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
@@ -38,7 +38,7 @@ func startKube(t testing.TB, l *lab.Lab, options fakekube.Options) (api *fakekub
 }
 
 func TestControllerStartsFromUpstreamsManifest(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	api, kubeconfig := startKube(t, l, fakekube.Options{})
 	vm, disk := l.VM(sim.NodeSpec{Name: "vm", Group: "elsewhere"}), addDisk(t, l, sim.DiskSpec{Name: "data"})
 	api.Put(fakekube.Node("unrelated", vm.ProviderID, ""))
@@ -78,7 +78,7 @@ func TestControllerStartsFromUpstreamsManifest(t *testing.T) {
 	}
 }
 
-func scrape(t testing.TB, p *lab.Plugin) string {
+func scrape(t testing.TB, p *pluginproc.Plugin) string {
 	address := regexp.MustCompile(`address=(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.Log())[1]
 	resp, err := http.Get("http://" + address + "/metrics")
 	if err != nil {
@@ -93,11 +93,11 @@ func scrape(t testing.TB, p *lab.Plugin) string {
 }
 
 func TestSIGTERMStopsCleanlyAndClaimsNoSuccess(t *testing.T) {
-	l := lab.New(t, sim.Options{Timing: sim.Timing{VMWrite: sim.Fixed(time.Hour)}}, false)
+	l := pluginproc.New(t, sim.Options{Timing: sim.Timing{VMWrite: sim.Fixed(time.Hour)}}, false)
 	controller := l.StartController()
 	result := startSlowPublish(t, l, controller, addDisk(t, l, sim.DiskSpec{Name: "data"}))
 	node := l.Start(nil, "--nodeid=vm", "--remove-not-ready-taint=false")
-	for _, p := range []*lab.Plugin{controller, node} {
+	for _, p := range []*pluginproc.Plugin{controller, node} {
 		if code := p.Signal(syscall.SIGTERM); code != 0 {
 			t.Errorf("exit code %d", code)
 		}
@@ -109,7 +109,7 @@ func TestSIGTERMStopsCleanlyAndClaimsNoSuccess(t *testing.T) {
 }
 
 func TestBadStartNamesItsCause(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	file := filepath.Join(l.Dir, "bad.json")
 	for name, scene := range map[string]struct {
 		config   string
@@ -134,27 +134,27 @@ func TestBadStartNamesItsCause(t *testing.T) {
 }
 
 func TestControllerWithNoConfigurationRefusesCalls(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	_, err := l.Start(nil).DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: sim.DiskID("data")})
 	wantCode(t, err, codes.FailedPrecondition, "absent.json")
 }
 
 func TestReadinessDoesNotDependOnAzure(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	l.Inject(sim.Fault{Kinds: []sim.CallKind{sim.Discovery, sim.Token}, Effect: sim.Drop{}})
 	if !isReady(t, l.StartController()) {
 		t.Error("the controller is not ready")
 	}
 }
 
-func isReady(t *testing.T, p *lab.Plugin) bool {
+func isReady(t *testing.T, p *pluginproc.Plugin) bool {
 	reply, err := p.Probe(t.Context(), &csi.ProbeRequest{})
 	wantCode(t, err, codes.OK)
 	return reply.GetReady().GetValue()
 }
 
 func TestOneReplicaIsActiveAtATime(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	_, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
 	first := l.StartController(kubeconfig, "--leader-election")
 	l.Eventually("the first replica", func() bool { return isReady(t, first) })
@@ -197,7 +197,7 @@ func TestTraceLinksACallToItsAzureRequests(t *testing.T) {
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	env := append(slices.Clone(l.Config.Env), "OTEL_EXPORTER_OTLP_ENDPOINT=http://"+listener.Addr().String(), "OTEL_BSP_SCHEDULE_DELAY=50")
 	_, err = l.Start(env, "--enable-otel-tracing").DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: sim.DiskID("data")})
 	wantCode(t, err, codes.OK)

@@ -12,11 +12,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { pluginproc.Main(m) }
 
 func capability(mode csi.VolumeCapability_AccessMode_Mode) *csi.VolumeCapability {
 	return &csi.VolumeCapability{
@@ -29,7 +29,7 @@ func publishing(volume, node string) *csi.ControllerPublishVolumeRequest {
 	return &csi.ControllerPublishVolumeRequest{VolumeId: volume, NodeId: node, VolumeCapability: capability(csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER)}
 }
 
-func addDisk(t testing.TB, l *lab.Lab, spec sim.DiskSpec) sim.Disk {
+func addDisk(t testing.TB, l *pluginproc.Lab, spec sim.DiskSpec) sim.Disk {
 	t.Helper()
 	disk, err := l.AddDisk(spec)
 	if err != nil {
@@ -51,7 +51,7 @@ func wantCode(t *testing.T, err error, code codes.Code, mentions ...string) {
 }
 
 func TestHundredConcurrentPublishesEachGetTheirOwnLUN(t *testing.T) {
-	l := lab.New(t, sim.Options{Timing: sim.Timing{Latency: 5 * time.Millisecond, VMWrite: sim.Between(50*time.Millisecond, 500*time.Millisecond, 1)}}, false)
+	l := pluginproc.New(t, sim.Options{Timing: sim.Timing{Latency: 5 * time.Millisecond, VMWrite: sim.Between(50*time.Millisecond, 500*time.Millisecond, 1)}}, false)
 	var nodes []sim.Node
 	for _, kind := range []sim.NodeKind{sim.Uniform, sim.Flexible, sim.AvailabilitySet, sim.Standalone} {
 		nodes = append(nodes, l.VM(sim.NodeSpec{Kind: kind, Pool: string(kind), Name: string(kind), Size: "Standard_D16s_v3"}))
@@ -77,7 +77,7 @@ func TestHundredConcurrentPublishesEachGetTheirOwnLUN(t *testing.T) {
 }
 
 func TestPublishSaysWhatIsWrong(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	holder, disk := l.VM(sim.NodeSpec{Name: "holder"}), addDisk(t, l, sim.DiskSpec{Name: "data"})
 	l.VM(sim.NodeSpec{Name: "other"})
 	if err := l.Attach(holder.ID, disk.ID, 0); err != nil {
@@ -115,7 +115,7 @@ func TestPublishSaysWhatIsWrong(t *testing.T) {
 }
 
 func TestContextsAreUpstreamsAndMore(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	vm, disk := l.VM(sim.NodeSpec{Name: "vm"}), addDisk(t, l, sim.DiskSpec{Name: "data", SKU: "Premium_LRS", SizeGiB: 2})
 	req := publishing(strings.ToLower(disk.ID), "vm")
 	req.VolumeContext = map[string]string{"kind": "Managed", "cachingmode": "ReadWrite", "fstype": ""}
@@ -134,7 +134,7 @@ func TestContextsAreUpstreamsAndMore(t *testing.T) {
 }
 
 func TestUnpublishWithNoNodeDetachesFromEveryNode(t *testing.T) {
-	l := lab.New(t, sim.Options{}, false)
+	l := pluginproc.New(t, sim.Options{}, false)
 	disk, controller := addDisk(t, l, sim.DiskSpec{Name: "shared", SKU: "Premium_LRS", MaxShares: 2}), l.StartController()
 	for _, node := range []sim.Node{l.VM(sim.NodeSpec{Kind: sim.Uniform, Pool: "pool"}), l.VM(sim.NodeSpec{Name: "vm"})} {
 		req := publishing(disk.ID, node.ComputerName)
@@ -152,7 +152,7 @@ func TestUnpublishWithNoNodeDetachesFromEveryNode(t *testing.T) {
 }
 
 func TestDeleteIsRefusedDuringAnAttach(t *testing.T) {
-	l := lab.New(t, sim.Options{Switches: sim.Switches{DeleteRacesAttach: true}, Timing: sim.Timing{VMWrite: sim.Fixed(time.Hour)}}, false)
+	l := pluginproc.New(t, sim.Options{Switches: sim.Switches{DeleteRacesAttach: true}, Timing: sim.Timing{VMWrite: sim.Fixed(time.Hour)}}, false)
 	disk, controller := addDisk(t, l, sim.DiskSpec{Name: "data"}), l.StartController()
 	startSlowPublish(t, l, controller, disk)
 	_, err := controller.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: strings.ToUpper(disk.ID)})
@@ -163,7 +163,7 @@ func TestDeleteIsRefusedDuringAnAttach(t *testing.T) {
 }
 
 // startSlowPublish returns once Azure is at work on the attach.
-func startSlowPublish(t *testing.T, l *lab.Lab, controller *lab.Plugin, disk sim.Disk) <-chan error {
+func startSlowPublish(t *testing.T, l *pluginproc.Lab, controller *pluginproc.Plugin, disk sim.Disk) <-chan error {
 	vm, result := l.VM(sim.NodeSpec{Name: "vm"}), make(chan error, 1)
 	go func() {
 		_, err := controller.ControllerPublishVolume(t.Context(), publishing(disk.ID, "vm"))

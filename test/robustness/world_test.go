@@ -13,11 +13,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/azdisk/azdisk-csi/internal/assembly"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/simclient"
+	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -101,11 +101,11 @@ func (w *world) restart() {
 	}
 	log := slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
 	client := must(simclient.New(w.cloud, azure.Options{Logger: log}))
-	options := assembly.Options{Client: client, Cloud: simclient.Config(), ForceDetachAfter: vmset.DefaultForceDetachAfter, Logger: log}
+	options := plugin.Options{Client: client, Cloud: simclient.Config(), ForceDetachAfter: vmset.DefaultForceDetachAfter, Logger: log}
 	if w.records != nil {
 		options.Cluster = w.records
 	}
-	parts := assembly.NewController(options)
+	parts := plugin.NewController(options)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.controller, w.stop = parts.Service, func() { parts.Close(); client.Close() }

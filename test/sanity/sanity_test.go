@@ -11,12 +11,12 @@ import (
 	"github.com/onsi/ginkgo/v2/types"
 	"github.com/onsi/gomega"
 
-	"github.com/azdisk/azdisk-csi/internal/lab"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { pluginproc.Main(m) }
 
 // notAdvertised are the only reasons for which a spec may be skipped.
 var notAdvertised = []string{
@@ -51,7 +51,7 @@ func TestSanity(t *testing.T) {
 	testenv.NeedRoot(t)
 	testenv.NeedPrograms(t, "mount", "blkid", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 	// The suite writes to one VM far more often than Azure's four times a minute.
-	l := lab.New(t, sim.Options{NoThrottling: true}, true)
+	l := pluginproc.New(t, sim.Options{NoThrottling: true}, true)
 	controller := l.StartController()
 	for _, scene := range scenes {
 		vm := l.VM(scene.node)

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 const (

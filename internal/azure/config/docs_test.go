@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/azdisk/azdisk-csi/internal/testenv"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 const reference = "../../../docs/configuration.md"

@@ -1,0 +1,209 @@
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+)
+
+// newResource is how long a disk or snapshot may wait for its object in Kubernetes.
+const newResource = 10 * time.Minute
+
+type audit struct {
+	*facts.Facts
+	byNode   map[string][]*facts.Attachment
+	byDisk   map[string][]*facts.Volume
+	findings []Finding
+}
+
+// Audit compares the whole cluster with Azure. It is silent about whatever it could not read, and about work in progress.
+func Audit(f *facts.Facts) []Finding {
+	a := &audit{Facts: f, byNode: f.AttachmentsByNode(), byDisk: f.VolumesByDisk(), findings: []Finding{}}
+	for _, node := range f.Nodes.All() {
+		a.checkNode(node)
+	}
+	a.checkVolumes()
+	a.checkDisks()
+	a.checkSnapshots()
+	return a.findings
+}
+
+func (a *audit) add(f *Finding, node, resource string) {
+	if f != nil {
+		f.Node, f.Resource = node, resource
+		a.findings = append(a.findings, *f)
+	}
+}
+
+func (a *audit) checkNode(node *facts.Node) {
+	a.checkLUNs(node)
+	vm, presence := a.VMOf(node)
+	if presence == facts.Absent && slices.ContainsFunc(a.byNode[node.Name], (*facts.Attachment).Settled) {
+		a.add(vmGone(node), node.Name, node.VM.String())
+	}
+	if vm == nil {
+		return
+	}
+	if vm.State.Is(azure.Failed) {
+		a.add(vmFailed(vm).next("Find out what fails:").run("azdisk explain", "node/"+node.Name), node.Name, vm.ID.String())
+	}
+	recorded, complete := map[string]bool{}, a.Attachments.Complete && a.Volumes.Complete
+	for _, attachment := range a.byNode[node.Name] {
+		disk := a.DiskOf(attachment)
+		recorded[disk.Key()] = true
+		if a.Disks.Presence(disk.Key()) != facts.Absent {
+			a.add(Disagreement(a.Facts, node, vm, attachment), node.Name, disk.String())
+		}
+	}
+	foreign := 0
+	for _, entry := range vm.DataDisks {
+		key := entry.Volume.Key()
+		volume := first(a.byDisk[key], func(v *facts.Volume) bool { return v.Ours })
+		switch {
+		case entry.Leaving || (recorded[key] && volume != nil):
+		case a.Disks.Presence(key) == facts.Absent && vm.State.Settled():
+			a.add(deletedDiskListed(node, entry), node.Name, entry.Volume.String())
+		case recorded[key]:
+		case volume == nil:
+			foreign++
+		case complete && vm.State.Settled():
+			a.add(onlyInAzure(node, "disk "+entry.Volume.Name()+" ("+volume.Title()+")"), node.Name, entry.Volume.String())
+		}
+	}
+	if complete && vm.State.Settled() {
+		a.add(a.wrongLimit(node, vm, foreign), node.Name, vm.ID.String())
+	}
+}
+
+func (a *audit) checkLUNs(node *facts.Node) {
+	claims := map[int][]string{}
+	for _, attachment := range a.byNode[node.Name] {
+		disk := a.DiskOf(attachment)
+		if name := cmp.Or(disk.Name(), attachment.Volume); attachment.Settled() && attachment.LUN != facts.NoLUN && !slices.Contains(claims[attachment.LUN], name) {
+			claims[attachment.LUN] = append(claims[attachment.LUN], name)
+		}
+	}
+	for _, lun := range slices.Sorted(maps.Keys(claims)) {
+		if disks := claims[lun]; len(disks) > 1 {
+			a.add(LinkLUN.has(LUNClaimedTwice, "LUN %d of node %s is claimed for disks %s. A pod could be given the wrong one.", lun, node.Name, strings.Join(disks, " and ")).
+				next("See which is really there, before any of their pods restarts:").run("azdisk explain", "node/"+node.Name), node.Name, "")
+		}
+	}
+}
+
+func (a *audit) wrongLimit(node *facts.Node, vm *azure.VM, foreign int) *Finding {
+	registration, slots := a.Registrations.Find(node.Name), a.SlotsOf(vm)
+	if registration == nil || registration.Limit == 0 || slots == 0 {
+		return nil
+	}
+	// A node cannot say that it has no room: a limit of 0 means no limit.
+	room := max(slots-foreign, 1)
+	if registration.Limit == room || (registration.Limit < room && !a.limitsFollowSize()) {
+		return nil
+	}
+	return LinkNode.has(WrongAttachLimit, "Node %s offers %d disk slots, and its VM (%s) has %d, of which other disks take %d.", node.Name, registration.Limit, vm.Size, slots, foreign).
+		next("Restart the node plugin's pod there, so that it counts again. If that does not help, correct its --volume-attach-limit.")
+}
+
+// limitsFollowSize reports whether the node plugins are known not to lower their limits on purpose.
+func (a *audit) limitsFollowSize() (known bool) {
+	for _, p := range a.Plugins {
+		if p.Controller {
+			continue
+		}
+		if !strings.HasPrefix(cmp.Or(p.Flags["volume-attach-limit"], "-1"), "-") || cmp.Or(p.Flags["reserved-data-disk-slot-num"], "0") != "0" {
+			return false
+		}
+		known = true
+	}
+	return known
+}
+
+func (a *audit) checkVolumes() {
+	for _, volume := range a.Volumes.All() {
+		if volume.Ours && volume.Phase != "Released" && a.Disks.Presence(volume.Disk.Key()) == facts.Absent {
+			f := diskMissing(volume.Disk)
+			f.Summary = strings.TrimSuffix(f.Summary, ".") + ", and " + volume.Title() + " needs it."
+			a.add(f, "", volume.Disk.String())
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.byNode)) {
+		if a.Nodes.Presence(name) == facts.Absent && slices.ContainsFunc(a.byNode[name], func(at *facts.Attachment) bool {
+			return !at.Changed && !at.Deleted.IsZero() && a.Now.Sub(at.Deleted) > newResource
+		}) {
+			a.add(LinkNode.has(OnlyInKubernetes, "Node %s has left the cluster, and attachments to it remain.", name).next("See what holds them:").run("azdisk explain", "node/"+name), name, "")
+		}
+	}
+}
+
+func (a *audit) checkDisks() {
+	if !a.Volumes.Complete || !a.Attachments.Complete {
+		return
+	}
+	inline := map[string]bool{}
+	for _, attachment := range a.Attachments.All() {
+		inline[attachment.InlineDisk.Key()] = true
+	}
+	for _, disk := range a.Disks.All() {
+		key := disk.ID.Key()
+		if len(a.byDisk[key]) > 0 || inline[key] || disk.OSDisk || !a.abandoned(disk.Tags, disk.Created) {
+			continue
+		}
+		f := LinkDisk.has(UnreferencedDisk, "No volume refers to disk %s%s.", disk.ID.Name, a.provenance(disk.ID, disk.Tags, "pvc"))
+		f.next("Make sure that no one needs its data, then delete it in Azure.")
+		if len(disk.Holders) > 0 {
+			node := a.NodeOf(disk.Holders[0])
+			if node == nil {
+				continue // Another cluster's, or taken over by a VM.
+			}
+			f.next("It is attached to node %s. Make sure that nothing there uses it, then detach it in Azure.", node.Name)
+		}
+		f.SizeGiB, f.Created = disk.SizeGiB, disk.Created
+		a.add(f, "", disk.ID.String())
+	}
+}
+
+func (a *audit) checkSnapshots() {
+	if !a.SnapshotRecords.Complete {
+		return
+	}
+	recorded := map[string]bool{}
+	for _, record := range a.SnapshotRecords.All() {
+		// A handle may be a bare name, and a record that has none yet shares the end of its name with the snapshot.
+		recorded[strings.ToLower(cmp.Or(record.Handle, strings.Replace(record.Name, "snapcontent-", "snapshot-", 1)))] = true
+		if id, err := azure.ParseID(record.Handle, azure.TypeSnapshot); err == nil {
+			recorded[id.Key()], recorded["to "+strings.ToLower(id.Name)] = true, true
+		}
+	}
+	for _, snapshot := range a.Snapshots.All() {
+		// The local half of a copy to another region can be needed for hours.
+		name := strings.ToLower(snapshot.ID.Name)
+		target, _ := tags.Find(snapshot.Tags, tags.StepTo)
+		target = strings.ToLower(cmp.Or(target, strings.TrimPrefix(name, "local_")))
+		if recorded[snapshot.ID.Key()] || recorded[name] || (target != name && (recorded[target] || recorded["to "+target])) || !a.abandoned(snapshot.Tags, snapshot.Created) {
+			continue
+		}
+		f := LinkDisk.has(UnreferencedSnapshot, "No VolumeSnapshotContent refers to snapshot %s%s.", snapshot.ID.Name, a.provenance(snapshot.ID, snapshot.Tags, "snapshot")).
+			next("Backup tools keep such snapshots on purpose. If none does, delete it in Azure.")
+		f.SizeGiB, f.Created = snapshot.SizeGiB, snapshot.Created
+		a.add(f, "", snapshot.ID.String())
+	}
+}
+
+func (a *audit) abandoned(tagSet map[string]string, created time.Time) bool {
+	return tags.MadeByKubernetes(tagSet) && a.Now.Sub(created) > newResource
+}
+
+// provenance says what a resource was made for. No tag names a cluster, so outside its own group it may be another's.
+func (a *audit) provenance(id azure.ID, tagSet map[string]string, kind string) string {
+	namespace, _ := tags.Find(tagSet, "kubernetes.io-created-for-"+kind+"-namespace")
+	name, _ := tags.Find(tagSet, "kubernetes.io-created-for-"+kind+"-name")
+	return when(name != "", ", made for "+facts.Key(namespace, name)) +
+		when(id.Group.Key() != a.Home.Key(), ", in resource group "+id.Group.Name+", which other clusters may use")
+}

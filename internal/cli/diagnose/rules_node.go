@@ -1,0 +1,239 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+)
+
+// checkNode leaves a detach to its own rule: that needs no working node.
+func (c *chain) checkNode() *Finding {
+	if c.nodeName == "" || !c.hasTarget() || c.leaving() || (c.attachment == nil && (c.pod == nil || c.pod.Ended)) {
+		return nil
+	}
+	return c.checkMachine()
+}
+
+// PoweredOff reports whether a VM surely runs nothing, and holds no writes in memory. A hibernated one does.
+func PoweredOff(vm *azure.VM) bool {
+	power := facts.PowerOf(vm)
+	return (power == "stopped" || power == "deallocated") && !vm.Runtime.Hibernated
+}
+
+func (c *chain) checkMachine() *Finding {
+	node := c.node
+	switch {
+	case c.Nodes.Presence(c.nodeName) == facts.Absent:
+		return LinkNode.has(VMGone, "Node %s has left the cluster.", c.nodeName).clears("Kubernetes deletes its pods, and detaches their disks within six minutes").next("Wait.")
+	case node == nil:
+		return nil
+	case node.OutOfService:
+		return c.failingOver()
+	case node.NoVM != "":
+		return LinkVM.has(VMGone, "No Azure VM is known for node %s.", node.Name).quoting(node.NoVM).next("Run the pod on a node that is an Azure VM, or correct the node's provider ID.")
+	case c.vmPresence() == facts.Absent:
+		return vmGone(node)
+	case c.vm != nil && c.vm.State.Is(azure.Deleting):
+		return LinkVM.has(VMGone, "VM %s is being deleted.", node.VM.ShortName()).mayClear("the cloud provider then removes the Node, and its pods move").next("Wait.")
+	case PoweredOff(c.vm):
+		return c.nodeDown()
+	case !node.Ready && !c.Guessed:
+		return LinkNode.has(NodeCutOff, "Node %s is not ready, but its VM %s, so it may still be writing to its disks.", node.Name, powerPhrase(c.vm)).
+			since(node.Since).mayClear("if the node comes back").quoting(c.failoverDecision().Message).
+			next("Mend the node, or power its VM off. Until it is off, do not detach its disks, force-delete its pods or taint it out of service.")
+	}
+	return nil
+}
+
+func powerPhrase(vm *azure.VM) string {
+	switch {
+	case facts.PowerOf(vm) == "":
+		return "could not be seen to be off"
+	case vm.Runtime.Hibernated:
+		return "is only hibernated"
+	}
+	return "is " + vm.Runtime.Power
+}
+
+func vmGone(node *facts.Node) *Finding {
+	return LinkVM.has(VMGone, "The VM of node %s, %s, does not exist.", node.Name, node.VM.ShortName()).mayClear("if a cloud provider removes the Node").
+		next("Delete the Node, so that its pods and disks move:").run("kubectl delete node", node.Name)
+}
+
+func (c *chain) nodeDown() *Finding {
+	f := LinkVM.has(NodeDown, "The VM of node %s is %s.", c.nodeName, c.vm.Runtime.Power).
+		mayClear("Kubernetes evicts most pods after about five minutes, but not those of a StatefulSet").
+		next("Start the VM. Or, if it will stay off, let its pods and disks go at once, and remove the taint before it starts:").
+		run("kubectl taint node", c.nodeName, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")
+	if !c.node.Ready {
+		f.since(c.node.Since)
+	}
+	decision := c.failoverDecision()
+	if decision.Reason == "FenceLimitReached" {
+		f.mayClear("the controller fences it once fewer nodes are fenced")
+	}
+	return f.quoting(decision.Message)
+}
+
+// failoverDecision is the latest word of the controller's failover loop on the node's present outage.
+func (c *chain) failoverDecision() facts.Event {
+	return latest(c.EventsOn("Node", "", c.nodeName, ""), func(e facts.Event) bool {
+		return strings.Contains(strings.ToLower(e.Reason), "fenc") && !e.Last.Before(c.node.Since)
+	})
+}
+
+func (c *chain) failingOver() *Finding {
+	f := LinkNode.has(FailingOver, "Node %s is tainted out of service, so its pods are deleted and its disks detached.", c.nodeName).
+		quoting(cmp.Or(c.failoverDecision().Message, c.node.Annotations[c.Driver+"/fenced"]))
+	if c.vm != nil && facts.PowerOf(c.vm) != "" && !PoweredOff(c.vm) {
+		f.Summary += " But its VM " + powerPhrase(c.vm) + "."
+		return f.mayClear("the controller removes a taint of its own once the node is back and its old attachments are gone").
+			next("If you set the taint, power the VM off or remove the taint: a disk taken from a running VM loses writes.")
+	}
+	return f.clears("the disks move as soon as Azure has detached them").next("Wait, and leave the VM off until they have.")
+}
+
+// failedVM reports a VM whose last write failed.
+func (c *chain) failedVM() *Finding {
+	switch vm := c.vm; {
+	case vm == nil || !vm.State.Is(azure.Failed):
+		return nil
+	case vm.Runtime != nil && len(vm.Runtime.FailedExtensions) > 0:
+		return LinkVM.has(ExtensionFailed, "Extension %s has failed on VM %s, and fails every update of it.", strings.Join(vm.Runtime.FailedExtensions, " and "), vm.ID.ShortName()).
+			next("Repair or remove the extension, or move the pods to another node.")
+	default:
+		return vmFailed(vm)
+	}
+}
+
+func vmFailed(vm *azure.VM) *Finding {
+	f := LinkVM.has(VMFailed, "VM %s is in the Failed state.", vm.ID.ShortName()).mayClear("the next attach or detach writes to it again")
+	if vm.ID.ScaleSet != "" {
+		return f.next("If it stays so, drain the node and replace the instance. Azure's reason is in:").
+			run("az vmss get-instance-view --subscription", vm.ID.Group.Subscription, "-g", vm.ID.Group.Name, "-n", vm.ID.ScaleSet, "--instance-id", vm.ID.Name)
+	}
+	return f.next("If it stays so, drain the node, since this can restart it, and have Azure apply the VM again:").run("az vm reapply --ids", vm.ID.String())
+}
+
+// deletedDisk reports another disk that the VM lists although it is gone.
+func (c *chain) deletedDisk() *Finding {
+	if c.vm == nil {
+		return nil
+	}
+	for _, entry := range c.vm.DataDisks {
+		if entry.Volume.Key() != c.target.Key() && c.Disks.Presence(entry.Volume.Key()) == facts.Absent {
+			return deletedDiskListed(c.node, entry)
+		}
+	}
+	return nil
+}
+
+func deletedDiskListed(node *facts.Node, entry azure.DataDisk) *Finding {
+	return LinkVM.has(DeletedDiskListed, "The VM of node %s lists disk %s at LUN %d, which was deleted. That can fail every attach to it.", node.Name, entry.Volume.Name(), entry.LUN).
+		mayClear("the controller removes the entry when it fails a write").next("Take it off the VM:").run("azdisk repair", "node/"+node.Name)
+}
+
+func (c *chain) pluginMissing() *Finding {
+	return LinkNode.has(NodePluginMissing, "The node plugin is not registered on node %s.", c.nodeName).mayClear("on a new node, once the plugin has started").
+		next("Check the plugin's pod there:").run("kubectl get pods -A --field-selector", "spec.nodeName="+c.nodeName)
+}
+
+// checkMount covers the node's part, once the disk is attached.
+func (c *chain) checkMount() *Finding {
+	switch {
+	case !c.attached():
+		return nil
+	case c.wanted() && c.pod.Started:
+		return cmp.Or(c.checkHealth(), c.failedVM())
+	case c.Registrations.Presence(c.nodeName) == facts.Absent:
+		return c.pluginMissing()
+	case !c.wanted():
+		return c.checkUnmount()
+	}
+	failure := latest(c.EventsOn("Pod", c.pod.Namespace, c.pod.Name, c.pod.UID), func(e facts.Event) bool {
+		return withReason("FailedMount", "FailedMapVolume")(e) && (c.volume == nil || strings.Contains(e.Message, `"`+c.volume.Name+`"`)) && !e.Last.Before(c.attachment.Created)
+	})
+	plugin := latest(c.nodeEvents(), c.aboutDisk)
+	if f := cmp.Or(c.nodeReport(failure), c.nodeReport(plugin)); f != nil {
+		return f
+	}
+	if failure.Message != "" {
+		return LinkMount.has(MountFailed, "The node could not mount the disk.").quoting(wording(failure.Message)).mayClear("the kubelet retries every two minutes").
+			next("Act on the error. The node plugin's log has the whole call.")
+	}
+	f := LinkMount.has(Mounting, "The disk is attached, and nothing says that mounting it failed.")
+	if c.Now.Sub(c.began()) > usualWait {
+		return f.mayClear("the pod may be waiting for something else").next("Read the pod's events:").run("kubectl describe pod -n", c.pod.Namespace, c.pod.Name)
+	}
+	return c.inProgress(f, "that takes seconds")
+}
+
+// lastingRefusals wait for an operator. The node's other refusals can end with nobody's help.
+var lastingRefusals = []string{"NotBlank", "NotNew", "WrongFilesystemType", "FilesystemDamaged", "NotStaged", "BrokenMount", "StillPublished", "UnreadableRecord"}
+
+// nodeReport reads the node plugin's words, from its own event or the kubelet's.
+func (c *chain) nodeReport(e facts.Event) *Finding {
+	message := wording(e.Message)
+	if c.aboutDisk(e) {
+		_, message, _ = strings.Cut(e.Message, ": ")
+	}
+	if match := refusalReason.FindStringSubmatch(message); match != nil {
+		f := LinkMount.has(NodeRefused, "The node refuses the device, to keep data safe: %s.", match[1]).quoting(message).
+			next("Follow %s in docs/data-safety.md. Do not format or detach the disk by hand.", match[1])
+		if !slices.Contains(lastingRefusals, match[1]) {
+			f.mayClear("the kubelet retries, and the node looks again each time")
+		}
+		return f
+	}
+	if e.Reason == "SlowJob" || (mentions(message, "(fsck)", "(mkfs)", "growing the filesystem") && mentions(message, " so far")) {
+		return LinkMount.has(SlowFilesystemJob, "The node is checking, formatting or growing the filesystem.").quoting(message).
+			clears("the pod starts when that ends").next("Wait. Deleting the pod or the plugin only starts it again.")
+	}
+	return nil
+}
+
+// checkUnmount covers an attachment that no pod wants any more.
+func (c *chain) checkUnmount() *Finding {
+	if c.Lacks(facts.Kubernetes) {
+		return nil // The pod may just not have been read.
+	}
+	if c.pod == nil && !c.node.Reports(c.target) {
+		return LinkAttachment.has(Detaching, "No pod uses the disk on node %s.", c.nodeName).clears("Kubernetes is about to detach it").next("Wait.")
+	}
+	refused := latest(c.nodeEvents(), func(e facts.Event) bool { return c.aboutDisk(e) && c.Now.Sub(e.Last) < recent })
+	if f := c.nodeReport(refused); f != nil && f.Cause == NodeRefused {
+		return f.since(refused.First)
+	}
+	f := LinkMount.has(Unmounting, "Node %s has not unmounted the disk yet.", c.nodeName)
+	if c.pod == nil || c.Now.Sub(c.began()) > usualWait {
+		return f.mayClear("once nothing on the node holds it").next("If it lasts, look for what holds the pod or the mount, in the kubelet's and the node plugin's logs.")
+	}
+	return f.clears("once the pod has stopped").next("Wait.")
+}
+
+// healthSteps are the next steps for the reasons with which the driver reports a volume that broke while in use.
+var healthSteps = map[string]string{
+	"BrokenMount":        "Stop its pods until the volume is unmounted, then start them.",
+	"NotStaged":          "Stop its pods until the volume is unmounted, then start them.",
+	"DeviceChanged":      "Stop its pods at once: they may be writing to another disk.",
+	"FilesystemReadOnly": "Stop its pods until the volume is unmounted, then start them.",
+	"FilesystemErrors":   "Take a snapshot, then have the filesystem checked, as docs/health.md says.",
+}
+
+// checkHealth reads the node's health events, which it repeats every five minutes while they hold.
+func (c *chain) checkHealth() *Finding {
+	events := c.claimEvents()
+	report := latest(events, func(e facts.Event) bool {
+		recovery := latest(events, func(other facts.Event) bool {
+			return other.Reason == "VolumeRecovered" && mentions(other.Message, e.Reason)
+		})
+		return healthSteps[e.Reason] != "" && c.Now.Sub(e.Last) < recent && !recovery.Last.After(e.Last)
+	})
+	if report.Reason == "" {
+		return nil
+	}
+	return LinkMount.has(Unhealthy, "The volume has broken while in use: %s.", report.Reason).quoting(report.Message).since(report.First).next("%s", healthSteps[report.Reason])
+}

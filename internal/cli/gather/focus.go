@@ -1,0 +1,263 @@
+package gather
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
+	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+)
+
+// focus follows the links from a few objects, and reads no more of a large cluster than they need.
+type focus struct {
+	*gatherer
+	// These are the keys of what the subjects lead to.
+	pods, claims, volumes, nodes []string
+	disks                        []azure.Volume
+	// wholeNodes are the nodes that are subjects themselves.
+	wholeNodes []string
+}
+
+// About reads all that the subjects are linked to.
+func (s Sources) About(ctx context.Context, subjects ...facts.Subject) *facts.Facts {
+	g := &focus{gatherer: s.begin()}
+	g.follow(ctx, subjects)
+	return g.end()
+}
+
+// maxUnsettled bounds the reads of Azure for a namespace in which everything is stuck.
+const maxUnsettled = 50
+
+// Unsettled finds the claims of a namespace, or with "" of all, that are not simply in use or idle, and reads
+// all that they are linked to. omitted counts those beyond the first few dozen.
+func (s Sources) Unsettled(ctx context.Context, namespace string) (_ *facts.Facts, subjects []facts.Subject, omitted int) {
+	g := &focus{gatherer: s.begin()}
+	g.listPods(ctx, pods.in(namespace))
+	fill(ctx, g.gatherer, claims.in(namespace), &g.Claims, claimOf)
+	fill(ctx, g.gatherer, classes, &g.Classes, g.driver.class)
+	fill(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume)
+	fill(ctx, g.gatherer, attachments, &g.Attachments, g.driver.attachment)
+	subjects = g.Facts.Unsettled()
+	omitted = max(len(subjects)-maxUnsettled, 0)
+	subjects = subjects[:len(subjects)-omitted]
+	g.follow(ctx, subjects)
+	return g.end(), subjects, omitted
+}
+
+func (g *focus) follow(ctx context.Context, subjects []facts.Subject) {
+	for _, subject := range subjects {
+		g.start(ctx, subject)
+	}
+	g.followClaims(ctx)
+	g.followAttachments(ctx)
+	if !g.up(facts.Kubernetes) {
+		g.searchAzure(ctx, subjects)
+	}
+	g.followDisks(ctx)
+	g.readEvents(ctx)
+	g.listPlugins(ctx)
+}
+
+func (g *focus) listPods(ctx context.Context, from collection) {
+	if g.asked[pods] {
+		return
+	}
+	visitAll(ctx, g.gatherer, from, func(object *corev1.Pod) {
+		if pod := g.driver.pod(object); len(pod.Claims)+len(pod.InlineDisks) > 0 {
+			g.Pods.Put(facts.Key(pod.Namespace, pod.Name), pod)
+		}
+	})
+}
+
+func (g *focus) start(ctx context.Context, subject facts.Subject) {
+	switch subject.Kind {
+	case facts.KindPod:
+		fetch(ctx, g.gatherer, pods, &g.Pods, g.driver.pod, subject.Key())
+		g.addPod(g.Pods.Find(subject.Key()))
+	case facts.KindClaim:
+		g.claims = append(g.claims, subject.Key())
+	case facts.KindVolume:
+		g.volumes = append(g.volumes, subject.Name)
+	case facts.KindNode:
+		g.nodes = append(g.nodes, subject.Name)
+		g.listPods(ctx, pods.where(fields.OneTermEqualSelector("spec.nodeName", subject.Name).String()))
+		fill(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume)
+		fill(ctx, g.gatherer, attachments, &g.Attachments, g.driver.attachment)
+		for _, pod := range g.Pods.All() {
+			if pod.Node == subject.Name {
+				g.addPod(pod)
+			}
+		}
+		for _, a := range g.AttachmentsByNode()[subject.Name] {
+			g.volumes, g.disks = append(g.volumes, a.Volume), append(g.disks, a.InlineDisk)
+		}
+		g.wholeNodes = append(g.wholeNodes, subject.Name)
+	}
+}
+
+func (g *focus) addPod(pod *facts.Pod) {
+	if pod == nil {
+		return
+	}
+	g.pods, g.nodes = append(g.pods, facts.Key(pod.Namespace, pod.Name)), append(g.nodes, pod.Node)
+	g.disks = append(g.disks, pod.InlineDisks...)
+	for _, name := range pod.Claims {
+		g.claims = append(g.claims, facts.Key(pod.Namespace, name))
+	}
+}
+
+// followClaims reads the claims with their volumes and classes, and finds the other pods that use them.
+func (g *focus) followClaims(ctx context.Context) {
+	fetch(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume, g.volumes...)
+	for _, name := range g.volumes {
+		if volume := g.Volumes.Find(name); volume != nil && volume.ClaimName != "" {
+			g.claims = append(g.claims, facts.Key(volume.ClaimNamespace, volume.ClaimName))
+		}
+	}
+	fetch(ctx, g.gatherer, claims, &g.Claims, claimOf, g.claims...)
+	for _, key := range g.claims {
+		if claim := g.Claims.Find(key); claim != nil {
+			g.volumes = append(g.volumes, claim.Volume)
+			g.listPods(ctx, pods.in(claim.Namespace))
+			if claim.Volume == "" {
+				fetch(ctx, g.gatherer, classes, &g.Classes, g.driver.class, claim.Class)
+			}
+		}
+	}
+	fetch(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume, g.volumes...)
+	for _, name := range g.volumes {
+		if volume := g.Volumes.Find(name); volume != nil && volume.Ours {
+			g.disks = append(g.disks, volume.Disk)
+		}
+	}
+	for _, pod := range g.Pods.All() {
+		if slices.ContainsFunc(pod.Claims, func(name string) bool { return slices.Contains(g.claims, facts.Key(pod.Namespace, name)) }) {
+			g.pods, g.nodes = append(g.pods, facts.Key(pod.Namespace, pod.Name)), append(g.nodes, pod.Node)
+		}
+	}
+}
+
+// followAttachments finds the nodes that the volumes are attached to. Attachments cannot be selected, so all are listed.
+func (g *focus) followAttachments(ctx context.Context) {
+	if len(g.disks) > 0 {
+		fill(ctx, g.gatherer, attachments, &g.Attachments, g.driver.attachment)
+	}
+	for _, a := range g.Attachments.All() {
+		if (a.Volume != "" && slices.Contains(g.volumes, a.Volume)) || (a.Volume == "" && slices.Contains(g.disks, a.InlineDisk)) {
+			g.nodes = append(g.nodes, a.Node)
+		}
+	}
+	g.fetchNodes(ctx, g.nodes)
+}
+
+func (g *gatherer) fetchNodes(ctx context.Context, names []string) {
+	fetch(ctx, g, nodes, &g.Facts.Nodes, g.driver.node, names...)
+	fetch(ctx, g, csiNodes, &g.Registrations, g.driver.registration, names...)
+	g.identifyNodes(ctx)
+}
+
+func (g *gatherer) readNodeVMs(ctx context.Context, names []string) {
+	var ids []azure.ID
+	for _, name := range names {
+		if node := g.Facts.Nodes.Find(name); node != nil {
+			ids = append(ids, node.VM)
+		}
+	}
+	g.readVMs(ctx, ids)
+}
+
+// searchAzure finds what it can of the subjects without Kubernetes: nodes by name, and disks by their tags.
+func (g *focus) searchAzure(ctx context.Context, subjects []facts.Subject) {
+	if len(g.Facts.Nodes.All()) > 0 || !slices.ContainsFunc(subjects, func(s facts.Subject) bool { return s.Kind != facts.KindPod }) {
+		return
+	}
+	if g.guessNodes(ctx); !g.Guessed || len(g.wholeNodes) == len(subjects) {
+		return
+	}
+	l := g.lister()
+	drain(ctx, l, "disks", func(ctx context.Context) iter.Seq2[azure.Disk, error] { return l.survey.Disks(ctx, g.Home) }, func(disk *azure.Disk) {
+		volume := &facts.Volume{Ours: true, Disk: azure.Volume{Disk: disk.ID}}
+		volume.Name, _ = tags.Find(disk.Tags, tags.VolumeName)
+		volume.ClaimNamespace, _ = tags.Find(disk.Tags, "kubernetes.io-created-for-pvc-namespace")
+		volume.ClaimName, _ = tags.Find(disk.Tags, "kubernetes.io-created-for-pvc-name")
+		if slices.Contains(subjects, facts.Subject{Kind: facts.KindVolume, Name: volume.Name}) ||
+			slices.Contains(subjects, facts.Subject{Kind: facts.KindClaim, Namespace: volume.ClaimNamespace, Name: volume.ClaimName}) {
+			g.Volumes.Put(volume.Name, volume)
+			g.Disks.Put(disk.ID.Key(), disk)
+			g.disks = append(g.disks, volume.Disk)
+		}
+	})
+}
+
+// followDisks reads the disks, every VM that has or wants one, and whatever else is on those VMs.
+func (g *focus) followDisks(ctx context.Context) {
+	var ids, strangers []azure.ID
+	for _, disk := range g.disks {
+		ids = append(ids, disk.Disk)
+	}
+	g.readDisks(ctx, ids)
+	for _, disk := range g.Disks.All() {
+		for _, holder := range disk.Holders {
+			if g.NodeOf(holder) == nil {
+				g.listNodes(ctx)
+			}
+			if node := g.NodeOf(holder); node != nil {
+				g.nodes = append(g.nodes, node.Name)
+			} else {
+				strangers = append(strangers, holder)
+			}
+		}
+	}
+	g.readNodeVMs(ctx, g.nodes)
+	g.readVMs(ctx, strangers)
+
+	var neighbours []azure.ID
+	var neighbourVolumes []string
+	byNode, waiting := g.AttachmentsByNode(), false
+	for _, name := range g.nodes {
+		troubled := slices.Contains(g.wholeNodes, name)
+		for _, a := range byNode[name] {
+			neighbourVolumes, troubled = append(neighbourVolumes, a.Volume), troubled || a.Error != ""
+			waiting = waiting || a.Error != ""
+		}
+		// A deleted disk in a VM's list blocks the others.
+		if vm, _ := g.VMOf(g.Facts.Nodes.Find(name)); vm != nil && (troubled || vm.State.Is(azure.Failed)) {
+			neighbours = append(neighbours, disksOn(vm)...)
+		}
+	}
+	g.readDisks(ctx, neighbours)
+	g.readSizes(ctx, waiting)
+	if g.Attachments.Complete {
+		g.relistAttachments(ctx)
+	}
+	fetch(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume, neighbourVolumes...)
+}
+
+func (g *focus) readEvents(ctx context.Context) {
+	for kind, keys := range map[string][]string{"Pod": g.pods, "PersistentVolumeClaim": g.claims, "PersistentVolume": g.volumes, "Node": g.nodes} {
+		keys = unread(&facts.Table[struct{}]{}, keys)
+		inParallel(keys, func(key string) {
+			if !g.up(facts.Kubernetes) {
+				return
+			}
+			namespace, name, namespaced := strings.Cut(key, "/")
+			if !namespaced {
+				namespace, name = metav1.NamespaceDefault, key
+			}
+			selector := fields.SelectorFromSet(fields.Set{"involvedObject.kind": kind, "involvedObject.name": name})
+			err := list(ctx, g.API, events.in(namespace).where(selector.String()), func(e *corev1.Event) {
+				g.mu.Lock()
+				defer g.mu.Unlock()
+				g.Events = append(g.Events, eventOf(e))
+			})
+			g.fail(facts.Kubernetes, "events", err)
+		})
+	}
+}

@@ -1,0 +1,161 @@
+package failover
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
+)
+
+// confirmGoneAfter separates the two reads that must both miss a VM.
+const confirmGoneAfter = 2 * time.Second
+
+// A decision is an event to be. The zero value means that there is nothing to say yet.
+type decision struct {
+	reason  reason.Reason
+	message string
+	// cause is kept apart since its text varies, with request IDs, while the decision stays the same.
+	cause error
+}
+
+// judge decides about a node that is not ready.
+func (f *Fencer) judge(ctx context.Context, c *nodeCase) decision {
+	id, err := azure.ParseProviderID(c.node.ProviderID)
+	if err != nil {
+		return decision{reason.NodeNotFenced, "The node is not ready, but has no Azure provider ID to tell which VM it is", err}
+	}
+	state, err := ReadState(ctx, f.Client, id)
+	goneBefore := c.seenGone
+	c.seenGone = state == Gone
+	finding := fmt.Sprintf("VM %s is %s", id.ShortName(), state)
+	switch {
+	case err != nil:
+		return decision{reason.NodeNotFenced, "The node is not ready, but Azure cannot tell the state of VM " + id.ShortName(), err}
+	case !state.Off():
+		return decision{reason: reason.NodeNotFenced, message: "The node is not ready, but " + finding + " and may still use its disks"}
+	case state == Gone && !goneBefore:
+		c.due = time.Now().Add(confirmGoneAfter)
+		return decision{}
+	case f.ReportOnly:
+		return decision{reason: reason.NodeWouldBeFenced, message: finding + "; with --failover=on its pods and disks would move now"}
+	}
+	return f.fence(ctx, c.node, finding)
+}
+
+func (f *Fencer) fence(ctx context.Context, node cluster.Node, finding string) decision {
+	if !f.takeSlot(node.Name) {
+		return decision{reason: reason.FenceLimitReached, message: fmt.Sprintf(
+			"%s, but %d nodes are fenced already; start or delete those nodes, or raise --failover-max-nodes", finding, f.MaxNodes)}
+	}
+	fenced, err := f.Cluster.Fence(ctx, node, finding+" as of "+time.Now().UTC().Format(time.RFC3339))
+	switch {
+	case err != nil:
+		return decision{reason.FenceFailed, finding + ", but the node could not be tainted", err}
+	case !fenced:
+		return decision{}
+	}
+	return decision{reason: reason.NodeFenced, message: finding + ", so the node is tainted as out of service and its pods and disks move now"}
+}
+
+func (f *Fencer) takeSlot(node string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if _, holds := f.unseen[node]; !holds && len(f.marked)+len(f.unseen) >= f.MaxNodes {
+		return false
+	}
+	f.unseen[node] = time.Now()
+	return true
+}
+
+// release decides about a fenced node that is ready again.
+func (f *Fencer) release(ctx context.Context, node string) decision {
+	attached, err := f.hasAttachments(ctx, node)
+	if attached {
+		return decision{reason: reason.FenceKept, message: "The node is ready again, and stays tainted until its old attachments are gone"}
+	}
+	var lifted bool
+	if err == nil {
+		lifted, err = f.Cluster.Unfence(ctx, node)
+	}
+	switch {
+	case err != nil:
+		return decision{reason.FenceFailed, "The node is ready again, but its taint could not be removed", err}
+	case !lifted:
+		return decision{}
+	}
+	return decision{reason: reason.NodeUnfenced, message: "The node is ready again and its old attachments are gone, so its taint is removed"}
+}
+
+// hasAttachments takes the cache's yes, but only the API's no.
+func (f *Fencer) hasAttachments(ctx context.Context, node string) (bool, error) {
+	if claims, err := f.Cluster.Claims(ctx, node, nil); err == nil && len(claims) > 0 {
+		return true, nil
+	}
+	left, err := f.Cluster.Leftovers(ctx, node)
+	return left.Attachments > 0, err
+}
+
+// BeforeDetach refuses a detach from a node that we fenced, unless the disk is
+// surely idle. Kubernetes asks for such a detach without waiting for an unmount.
+func (f *Fencer) BeforeDetach(ctx context.Context, nodeID string, vm azure.ID) error {
+	var fence cluster.Fence
+	name, err := f.nodeName(ctx, nodeID, vm)
+	if err == nil {
+		fence, err = f.Cluster.FenceOf(ctx, name)
+	}
+	if err != nil {
+		return fault.Unavailable.Errorf("could not tell whether the node is fenced: %w", err)
+	}
+	if fence != cluster.FencedByUs {
+		return nil
+	}
+	err = f.checkIdle(ctx, name, vm)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	f.report(name, decision{reason.FencedDetachRefused, "No disk is detached for now", err})
+	return reason.FencedDetachRefused.Errorf("the node is fenced, but %w", err)
+}
+
+// nodeName finds the Node of a CSI node ID, which may be the VM's name instead.
+func (f *Fencer) nodeName(ctx context.Context, nodeID string, vm azure.ID) (string, error) {
+	name := strings.ToLower(nodeID)
+	if _, found, err := f.Cluster.Node(ctx, name); found || err != nil {
+		return name, err
+	}
+	nodes, err := f.Cluster.Nodes(ctx)
+	for _, node := range nodes {
+		if id, err := azure.ParseProviderID(node.ProviderID); err == nil && id.Equal(vm) {
+			return node.Name, nil
+		}
+	}
+	return name, err
+}
+
+func (f *Fencer) checkIdle(ctx context.Context, node string, vm azure.ID) error {
+	state, err := ReadState(ctx, f.Client, vm)
+	switch {
+	case err != nil:
+		return fmt.Errorf("the state of VM %s could not be read: %w", vm.ShortName(), err)
+	case state.Off():
+		return nil
+	case state != Running:
+		return fmt.Errorf("VM %s is %s", vm.ShortName(), state)
+	}
+	// The VM has started again, and only its kubelet knows what it has mounted since.
+	left, err := f.Cluster.Leftovers(ctx, node)
+	switch {
+	case err != nil:
+		return fmt.Errorf("VM %s is running again, and what it uses could not be read: %w", vm.ShortName(), err)
+	case !left.NodeReady:
+		return fmt.Errorf("VM %s is running again, and the node has not reported what it uses", vm.ShortName())
+	case len(left.LeavingInUse) > 0:
+		return fmt.Errorf("VM %s is running again, and still uses %s", vm.ShortName(), azure.WithoutQuery(left.LeavingInUse[0]))
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package filesystem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
+)
+
+// A disk may move to a node with an older kernel, so the features are fixed
+// here and do not follow the tools' defaults. Linux 4.18 mounts all of them.
+const (
+	ext2Features = "none,sparse_super,large_file,filetype,resize_inode,dir_index,ext_attr"
+	ext3Features = ext2Features + ",has_journal"
+	ext4Features = ext3Features + ",extent,huge_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize"
+)
+
+// These are turned off in the tools that know them. Older tools refuse the names.
+var (
+	newerXFSFeatures = [][2]string{
+		{"-m", "bigtime"}, {"-m", "inobtcount"}, {"-m", "rmapbt"}, {"-m", "metadir"},
+		{"-i", "nrext64"}, {"-i", "exchange"}, {"-n", "parent"},
+	}
+	newerBtrfsFeatures = []string{"block-group-tree"}
+)
+
+// Format makes a filesystem with the given UUID, over whatever the device holds.
+// It discards nothing: a new disk has nothing to discard, and a large one takes minutes to find that out.
+func Format(ctx context.Context, path, uuid string, options Options) error {
+	var args []string
+	switch options.Type {
+	case XFS:
+		args = xfsArguments(ctx, uuid, options)
+	case Btrfs:
+		args = btrfsArguments(ctx, uuid)
+	default:
+		args = extArguments(uuid, options)
+	}
+	name := "mkfs." + string(options.Type)
+	mkfs := func() error {
+		_, err := run(ctx, name, append(args, path)...)
+		return err
+	}
+	// mkfs.xfs looks into every mount, and hangs with any that hangs.
+	if program, err := exec.LookPath(name); err == nil && options.Type == XFS {
+		return mount.Secluded([]string{program, path}, mkfs)
+	}
+	return mkfs()
+}
+
+func extArguments(uuid string, options Options) []string {
+	features := map[Type]string{Ext2: ext2Features, Ext3: ext3Features, Ext4: ext4Features}[options.Type]
+	args := []string{"-q", "-F", "-m", "0", "-E", "nodiscard", "-O", features, "-U", uuid, "-b", strconv.Itoa(options.blockSize())}
+	if options.InodeSize != 0 {
+		args = append(args, "-I", strconv.Itoa(options.InodeSize))
+	}
+	if options.BytesPerInode != 0 {
+		args = append(args, "-i", strconv.Itoa(options.BytesPerInode))
+	}
+	return args
+}
+
+func xfsArguments(ctx context.Context, uuid string, options Options) []string {
+	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,uuid=" + uuid, "-b", "size=" + strconv.Itoa(options.blockSize())}
+	if options.InodeSize != 0 {
+		args = append(args, "-i", "size="+strconv.Itoa(options.InodeSize))
+	}
+	// Given no device, mkfs.xfs lists its options and fails.
+	usage, _ := run(ctx, "mkfs.xfs")
+	for _, feature := range newerXFSFeatures {
+		if strings.Contains(usage, feature[1]+"=") {
+			args = append(args, feature[0], feature[1]+"=0")
+		}
+	}
+	return args
+}
+
+func btrfsArguments(ctx context.Context, uuid string) []string {
+	args := []string{"-q", "-f", "-K", "-U", uuid, "--sectorsize", strconv.Itoa(defaultBlockSize)}
+	known, _ := run(ctx, "mkfs.btrfs", "-O", "list-all")
+	for _, feature := range newerBtrfsFeatures {
+		if slices.Contains(strings.Fields(known), feature) {
+			args = append(args, "-O", "^"+feature)
+		}
+	}
+	return args
+}
+
+// ErrDamaged means that fsck found faults that it may not repair unattended.
+var ErrDamaged = errors.New("the filesystem needs a repair by hand")
+
+// Check runs the safe, automatic repairs on an unmounted ext. It returns fsck's report if it changed anything.
+func Check(ctx context.Context, path string, full bool) (repairs string, err error) {
+	const corrected, uncorrected = 1 | 2, 4
+	args := []string{"-p", path}
+	if full {
+		args = slices.Insert(args, 0, "-f")
+	}
+	output, err := run(ctx, "e2fsck", args...)
+	switch status := exitStatus(err); {
+	case status > 0 && status&^corrected == 0:
+		return oneLine(output), nil
+	case status > 0 && status&uncorrected != 0:
+		return "", fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return "", err
+}
+
+// NeedsJournal reports whether ext refuses a mount option when the journal is not loaded.
+func NeedsJournal(option string) bool {
+	name, _, _ := strings.Cut(option, "=")
+	return slices.Contains([]string{"data", "commit", "journal_checksum", "journal_async_commit"}, name)
+}
+
+// MountOptions returns what every mount of this type needs.
+func (t Type) MountOptions(readOnly bool) []string {
+	var options []string
+	if t == XFS {
+		// A clone has its source's UUID, and xfs would refuse to mount both.
+		options = append(options, "nouuid")
+	}
+	if !readOnly {
+		return options
+	}
+	// Replaying a journal is a write, and "ro" alone allows it.
+	noReplay := map[Type][]string{Ext3: {"noload"}, Ext4: {"noload"}, XFS: {"norecovery"}, Btrfs: {"rescue=nologreplay"}}
+	return slices.Concat(options, []string{"ro"}, noReplay[t])
+}

@@ -1,0 +1,189 @@
+// Package monitor watches the volumes on one node, and exports their health and their I/O by claim.
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/node/staging"
+	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
+)
+
+const (
+	// patience is how long a hung disk may hold up the findings about the others.
+	patience = 10 * time.Second
+	// recordAge bounds what all the nodes of a large cluster ask of the API server.
+	recordAge = 5 * time.Minute
+)
+
+// Cluster is what a node can ask the orchestrator.
+type Cluster interface {
+	// VolumeOn completes the record of a volume that is attached to the node.
+	VolumeOn(ctx context.Context, node string, known cluster.Volume) (cluster.Volume, error)
+	// StagingSuffixes maps the node's volumes to the ends of the paths at which they are staged.
+	StagingSuffixes(ctx context.Context, node string) (map[string]string, error)
+}
+
+// Config is what Run works with. Cluster, Events and Metrics may be nil.
+type Config struct {
+	Node     string
+	Interval time.Duration
+	Examiner *staging.Examiner
+	VMLimits func(context.Context) tuning.Limits
+	Cluster  Cluster
+	Events   cluster.Recorder
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+type watch struct {
+	Config
+	board *health.Board
+	// inherited is nil until it has been read.
+	inherited map[string]string
+
+	mu      sync.Mutex
+	volumes []volume
+	vm      tuning.Limits
+}
+
+type volume struct {
+	staging.Staged
+	record cluster.Volume
+	// recordWait is how long the record was to serve, and recordDue when that ends.
+	recordWait time.Duration
+	recordDue  time.Time
+
+	ailments  []staging.Ailment
+	unchecked bool
+}
+
+// Run checks the node's volumes until ctx ends.
+func Run(ctx context.Context, config Config) {
+	w := &watch{Config: config, board: health.NewBoard(config.Events, config.Logger, config.Metrics)}
+	if config.Metrics != nil {
+		config.Metrics.MustRegister(w)
+	}
+	for pause.For(ctx, config.Interval) == nil {
+		if err := w.check(ctx); err != nil && ctx.Err() == nil {
+			w.Logger.Warn("the volumes' health could not be checked", "error", err)
+		}
+	}
+}
+
+func (w *watch) check(ctx context.Context) error {
+	w.inherit(ctx)
+	staged, err := w.Examiner.Staged(w.inherited)
+	if err != nil {
+		return err
+	}
+	volumes := make([]volume, len(staged))
+	var looks sync.WaitGroup
+	for i, s := range staged {
+		v := &volumes[i]
+		*v = volume{Staged: s, record: cluster.Volume{ID: s.VolumeID}}
+		if old := slices.IndexFunc(w.volumes, func(old volume) bool { return old.Staged == s }); old >= 0 {
+			*v = w.volumes[old]
+		}
+		looks.Go(func() { w.examine(ctx, v) })
+		looks.Go(func() { w.readRecord(ctx, v) })
+	}
+	looks.Wait()
+	// A volume that was unstaged meanwhile only looked ill.
+	if staged, err = w.Examiner.Staged(w.inherited); err != nil || ctx.Err() != nil {
+		return cmp.Or(err, ctx.Err())
+	}
+	volumes = slices.DeleteFunc(volumes, func(v volume) bool { return !slices.Contains(staged, v.Staged) })
+	vm := w.vm
+	if len(volumes) > 0 && vm == (tuning.Limits{}) {
+		vm = w.VMLimits(ctx)
+	}
+	w.mu.Lock()
+	w.volumes, w.vm = volumes, vm
+	w.mu.Unlock()
+	w.post(volumes)
+	return nil
+}
+
+// inherit learns, once, of the volumes that another plugin may have staged before this one started.
+func (w *watch) inherit(ctx context.Context) {
+	if w.Cluster == nil || w.inherited != nil {
+		return
+	}
+	if suffixes, err := w.Cluster.StagingSuffixes(ctx, w.Node); err == nil {
+		w.inherited = suffixes
+	} else {
+		w.Logger.Debug("volumes that another plugin staged are not watched yet", "error", err)
+	}
+}
+
+// examine leaves the earlier ailments in place unless it learns better.
+func (w *watch) examine(ctx context.Context, v *volume) {
+	if v.unchecked = false; w.Examiner.Busy(v.VolumeID) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	ailments, err := w.Examiner.Examine(ctx, v.VolumeID, v.Path)
+	switch {
+	case w.Examiner.Busy(v.VolumeID):
+	case err != nil:
+		v.unchecked = true
+		w.Logger.Debug("a volume's health could not be checked", "volume", v.VolumeID, "error", err)
+	default:
+		v.ailments = ailments
+	}
+}
+
+// readRecord asks again soon, and then ever less often, while the claim or the limits are unknown.
+func (w *watch) readRecord(ctx context.Context, v *volume) {
+	if w.Cluster == nil || time.Now().Before(v.recordDue) {
+		return
+	}
+	record, err := w.Cluster.VolumeOn(ctx, w.Node, v.record)
+	if err == nil {
+		v.record, v.record.ID = record, v.VolumeID
+	} else {
+		w.Logger.Debug("a volume's claim could not be read", "volume", v.VolumeID, "error", err)
+	}
+	if v.recordWait = min(max(2*v.recordWait, w.Interval), recordAge); v.record.Limits != (cluster.Limits{}) {
+		v.recordWait = recordAge
+	}
+	v.recordDue = time.Now().Add(v.recordWait)
+}
+
+func (w *watch) post(volumes []volume) {
+	var findings []health.Finding
+	unchecked := 0
+	for _, v := range volumes {
+		findings = append(findings, Findings(v.record, w.Node, v.ailments)...)
+		if v.unchecked {
+			unchecked++
+		}
+	}
+	w.board.Post(findings, unchecked, func(id string) bool {
+		return slices.ContainsFunc(volumes, func(v volume) bool { return v.VolumeID == id })
+	})
+}
+
+// Findings puts a volume's ailments in the form that the controller's findings have.
+func Findings(volume cluster.Volume, node string, ailments []staging.Ailment) []health.Finding {
+	findings := make([]health.Finding, len(ailments))
+	for i, a := range ailments {
+		findings[i] = health.Finding{Volume: volume, Node: node, Reason: reason.Reason(a.Reason), Message: "On node " + node + ": " + a.Message, Severity: health.Inaccessible}
+		if a.Readable {
+			findings[i].Severity = health.Degraded
+		}
+	}
+	return findings
+}

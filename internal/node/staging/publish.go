@@ -1,0 +1,259 @@
+package staging
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
+)
+
+// NoLUN is the LUN of a volume that is published without its publish context.
+const NoLUN = -1
+
+// Publication is one pod's use of a staged volume.
+type Publication struct {
+	StagingPath, Target string
+	ReadOnly            bool
+	// Exclusive allows no other publication on the node.
+	Exclusive bool
+}
+
+// Publish shows a staged volume at a target path.
+func (s *Stager) Publish(ctx context.Context, volume Volume, p Publication) error {
+	p.ReadOnly = p.ReadOnly || volume.ReadOnly
+	return s.run(ctx, "publish", volume.VolumeID, func(op *operation) error {
+		if volume.Raw {
+			return s.publishRaw(op, volume, p)
+		}
+		return s.publishFilesystem(op, volume, p)
+	})
+}
+
+func (s *Stager) publishFilesystem(op *operation, volume Volume, p Publication) error {
+	staged, err := s.stagedMount(op, volume, p.StagingPath)
+	if err != nil {
+		return err
+	}
+	target, existing, err := inspect(p.Target)
+	if err != nil {
+		return err
+	}
+	if existing != nil && !existing.raw && existing.Superblock == staged.Superblock {
+		if staged.FSType != string(volume.Filesystem.Type) {
+			return fault.Conflict.Errorf("%s is already published as %s", target, staged.FSType)
+		}
+		return sameAccess(existing, p)
+	}
+	switch others := staged.others(); {
+	case staged.FSType != string(volume.Filesystem.Type):
+		return fault.Precondition.Errorf("the volume is staged as %s, not as %s", staged.FSType, volume.Filesystem.Type)
+	case staged.ReadOnly && !p.ReadOnly:
+		return fault.Precondition.Errorf("the volume is staged read-only, and cannot be published for writing")
+	case p.Exclusive && len(others) > 0:
+		return notExclusive(others)
+	}
+	if err := s.vacate(existing); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(target, 0o750); err != nil {
+		return err
+	}
+	return bind(staged.Path, target, volume.MountOptions, p.ReadOnly, staged.disk)
+}
+
+// stagedMount returns the staging mount, if it is a sound one of this volume.
+func (s *Stager) stagedMount(op *operation, volume Volume, path string) (*mounted, error) {
+	path, staged, err := inspect(path)
+	if err != nil {
+		return nil, err
+	}
+	if staged == nil || staged.raw || !staged.ofADisk() {
+		return nil, refuse(reasonNotStaged, "the volume is not mounted at %s, and the pod would get a directory of the node; it must be staged again", path)
+	}
+	record, err := s.load(volume.VolumeID)
+	if err != nil {
+		return nil, err
+	}
+	if owner := s.otherOwner(staged, record); owner != "" {
+		return nil, refuse(reasonNotStaged, "%s holds the volume %q", path, owner)
+	}
+	if err := s.broken(staged); err != nil {
+		return nil, brokenMount(path, err)
+	}
+	if staged.Demoted {
+		return nil, brokenMount(path, errDemoted)
+	}
+	if record.StagingPath == path && record.Instance == staged.disk.Instance() {
+		return staged, nil
+	}
+	return staged, s.adopt(op, volume, staged)
+}
+
+func brokenMount(path string, cause error) error {
+	return refuse(reasonBrokenMount, "the mount at %s is broken: %v; stop every pod that uses the volume on this node, so that it is staged again", path, cause)
+}
+
+// adopt verifies a staging mount of which there is no record, such as one that another plugin left.
+func (s *Stager) adopt(op *operation, volume Volume, staged *mounted) error {
+	if volume.LUN == NoLUN {
+		return errNoLUN
+	}
+	a, err := s.begin(op, volume)
+	if err != nil {
+		return err
+	}
+	defer a.end()
+	if staged.disk != a.device.Number {
+		return refuse(reasonNotStaged, "%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
+	}
+	if err := a.verify(); err != nil {
+		return err
+	}
+	if err := a.keep(staged); err != nil {
+		return err
+	}
+	return a.account()
+}
+
+var errNoLUN = fault.Invalid.Errorf("publish context key LUN is required")
+
+func (s *Stager) publishRaw(op *operation, volume Volume, p Publication) error {
+	if volume.LUN == NoLUN {
+		return errNoLUN
+	}
+	a, err := s.begin(op, volume)
+	if err != nil {
+		return err
+	}
+	defer a.end()
+	stagingPath, staged, err := inspect(p.StagingPath)
+	if err != nil {
+		return err
+	}
+	if staged != nil {
+		return fault.Precondition.Errorf("the volume is staged as a filesystem, and cannot be published as a block device")
+	}
+	// Nothing holds a raw volume's device between calls, so it is verified for each pod.
+	if err := a.verify(); err != nil {
+		return err
+	}
+	if err := a.notMountedByOthers(stagingPath); err != nil {
+		return err
+	}
+	if err := a.bindDevice(stagingPath, p); err != nil {
+		return err
+	}
+	return a.account()
+}
+
+func (a *attempt) bindDevice(stagingPath string, p Publication) error {
+	target, existing, err := inspect(p.Target)
+	if err != nil {
+		return err
+	}
+	others, err := stillMounted(a.record.Targets)
+	if err != nil {
+		return err
+	}
+	others = slices.DeleteFunc(others, func(path string) bool { return path == target })
+	current := existing != nil && existing.raw && existing.disk == a.device.Number && !existing.Unlinked
+	switch {
+	case current:
+		err = sameAccess(existing, p)
+	case p.Exclusive && len(others) > 0:
+		err = notExclusive(others)
+	case existing != nil && existing.raw && slices.Contains(a.record.Targets, target):
+		err = mount.Detach(target) // The volume has come back as another device.
+	default:
+		err = a.vacate(existing)
+	}
+	if err != nil {
+		return err
+	}
+	a.record.Targets = slices.Concat(others, []string{target})
+	if err := a.remember(stagingPath); err != nil || current {
+		return err
+	}
+	if err := errors.Join(makeFile(target), device.ReleaseViews(viewTag(target))); err != nil {
+		return err
+	}
+	source := a.device.Path
+	if p.ReadOnly {
+		view, err := a.device.NewView(viewTag(target))
+		if err != nil {
+			return err
+		}
+		defer view.Close()
+		source = view.Path
+	}
+	return bind(source, target, nil, p.ReadOnly, a.device.Number)
+}
+
+func viewTag(target string) string { return identity.Key(target) }
+
+func makeFile(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func stillMounted(paths []string) ([]string, error) {
+	table, err := mount.Read()
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		_, ok := table.At(path)
+		return !ok
+	}), err
+}
+
+func sameAccess(existing *mounted, p Publication) error {
+	if existing.ReadOnly != p.ReadOnly {
+		return fault.Conflict.Errorf("%s is already published %s", existing.Path, accessName(existing.ReadOnly))
+	}
+	return nil
+}
+
+func notExclusive(others []string) error {
+	return fault.Precondition.Errorf("the volume allows a single writer, and is already published at %s", strings.Join(others, ", "))
+}
+
+// vacate clears a target of a mount whose disk is gone, and refuses any other.
+func (s *Stager) vacate(existing *mounted) error {
+	switch {
+	case existing == nil:
+		return nil
+	case existing.ofADisk() && s.broken(existing) != nil:
+		return mount.Detach(existing.Path)
+	}
+	return fault.Conflict.Errorf("something else is mounted at %s", existing.Path)
+}
+
+// bind publishes source, and reads back that the target shows the disk with the access that was asked for.
+func bind(source, target string, options mount.Options, readOnly bool, disk device.Number) error {
+	if options = options.Without("ro", "rw"); readOnly {
+		options = append(options, "ro")
+	}
+	if err := mount.Bind(source, target, options); err != nil {
+		return err
+	}
+	_, made, err := inspect(target)
+	if err == nil && (made == nil || made.disk != disk || made.ReadOnly != readOnly) {
+		err = fmt.Errorf("%s does not show device %s %s after the bind mount", target, disk, accessName(readOnly))
+	}
+	if err != nil {
+		return errors.Join(err, mount.Unmount(target))
+	}
+	return nil
+}

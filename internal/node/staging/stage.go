@@ -1,0 +1,294 @@
+package staging
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+)
+
+// Stage verifies the volume's disk and, unless the volume is raw, mounts its filesystem at path.
+func (s *Stager) Stage(ctx context.Context, volume Volume, path string) error {
+	return s.run(ctx, "stage", volume.VolumeID, func(op *operation) error {
+		a, err := s.begin(op, volume)
+		if err != nil {
+			return err
+		}
+		defer a.end()
+		if err := a.stage(path); err != nil {
+			return err
+		}
+		return a.account()
+	})
+}
+
+func (a *attempt) stage(path string) error {
+	path, existing, err := inspect(path)
+	if err != nil {
+		return err
+	}
+	if err := a.compatible(path, existing); err != nil {
+		return err
+	}
+	if err := a.verify(); err != nil {
+		return err
+	}
+	if a.volume.Raw {
+		return a.stageRaw(path)
+	}
+	if existing != nil {
+		cause := a.broken(existing)
+		if cause == nil && existing.Demoted {
+			cause = errDemoted
+		}
+		if cause == nil {
+			return a.keep(existing)
+		}
+		if err := a.clearAway(existing, cause); err != nil {
+			return err
+		}
+	}
+	return a.stageFilesystem(path)
+}
+
+// compatible refuses a path that is in use for another volume, or for this one in another way.
+func (a *attempt) compatible(path string, existing *mounted) error {
+	v := a.volume
+	conflict := func(format string, args ...any) error {
+		return fault.Conflict.Errorf("%s %s; unstage it first", path, fmt.Sprintf(format, args...))
+	}
+	switch {
+	case existing == nil && a.record.Raw && !v.Raw && a.record.StagingPath == path && a.record.Instance == a.device.Instance:
+		return conflict("is staged as a block volume")
+	case existing == nil:
+		return nil
+	case v.Raw || existing.raw || !existing.ofADisk():
+		return conflict("has a %s mount", existing.FSType)
+	}
+	if owner := a.otherOwner(existing, a.record); owner != "" && existing.disk != a.device.Number {
+		return conflict("holds the volume %q", owner)
+	}
+	switch sound := a.broken(existing) == nil; {
+	case !sound: // It will be replaced.
+	case existing.disk != a.device.Number:
+		return conflict("holds %s, which is not the disk at LUN %d", existing.disk.Name(), v.LUN)
+	case existing.FSType != string(v.Filesystem.Type):
+		return conflict("is mounted as %s, not as %s", existing.FSType, v.Filesystem.Type)
+	case existing.ReadOnly != v.ReadOnly:
+		return conflict("is mounted %s", accessName(existing.ReadOnly))
+	case a.record.StagingPath == path && a.record.SELinuxContext != v.MountOptions.SELinuxContext():
+		return conflict("is mounted with another SELinux context")
+	}
+	return nil
+}
+
+func accessName(readOnly bool) string {
+	if readOnly {
+		return "read-only"
+	}
+	return "for writing"
+}
+
+// keep accepts a sound mount, which an earlier call or another plugin made.
+func (a *attempt) keep(existing *mounted) error {
+	if owner := a.otherOwner(existing, a.record); owner != "" {
+		return refuse(reasonDeviceInUse, "%s is staged as %q", a.where(), owner)
+	}
+	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
+	if err := a.remember(existing.Path); err != nil {
+		return err
+	}
+	return a.finishGrowth(existing.Path)
+}
+
+// clearAway removes a broken staging mount, to make room for a new one.
+func (a *attempt) clearAway(existing *mounted, cause error) error {
+	if others := existing.others(); existing.disk == a.device.Number && len(others) > 0 {
+		return refuse(reasonBrokenMount, "the mount at %s is broken (%v), and cannot be replaced while it is published at %s; stop those pods", existing.Path, cause, strings.Join(others, ", "))
+	}
+	a.warn(a.volume.VolumeID, reasonRemounted, fmt.Sprintf("replacing the mount at %s, since %v; pods that use it must be restarted", existing.Path, cause))
+	return mount.Detach(existing.Path)
+}
+
+func (a *attempt) stageRaw(path string) error {
+	if err := a.notMountedByOthers(path); err != nil {
+		return err
+	}
+	if err := a.tune(); err != nil {
+		return err
+	}
+	return a.remember(path)
+}
+
+func (a *attempt) stageFilesystem(path string) error {
+	live, err := a.takeDevice(path)
+	if err != nil {
+		return err
+	}
+	if err := a.tune(); err != nil {
+		return err
+	}
+	if !live {
+		if err := a.prepare(); err != nil {
+			return err
+		}
+	}
+	if err := a.mountable(); err != nil {
+		return err
+	}
+	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
+	a.record.GrowthPending = !a.volume.ReadOnly && !a.super.Fills(a.size)
+	// This also clears the format intent, which must be gone before anything can be written to the filesystem.
+	if err := a.remember(path); err != nil {
+		return err
+	}
+	if err := a.mount(path, live); err != nil {
+		return errors.Join(err, a.forgetStage())
+	}
+	if err := a.finishGrowth(path); err != nil {
+		return errors.Join(err, mount.Unmount(path), a.forgetStage())
+	}
+	return nil
+}
+
+// forgetStage records that a failed stage left nothing in use. Kubelet does not unstage after a final error.
+func (a *attempt) forgetStage() error {
+	if mounts, err := mountsOf(a.device.Number); err != nil || len(mounts) > 0 || filesystem.Alive(a.device.Number.Name()) {
+		return err
+	}
+	a.record.Unstage()
+	return a.config.Records.Save(a.record)
+}
+
+// notMountedByOthers refuses a device that is mounted here, unless for this volume's own pods.
+func (a *attempt) notMountedByOthers(path string) error {
+	mounts, err := mountsOf(a.device.Number)
+	if err != nil || len(mounts) == 0 {
+		return err
+	}
+	paths := mounts.Paths()
+	staged := a.record.Instance == a.device.Instance && a.record.StagingPath != "" && !a.stagedAsAnother(a.record)
+	if !staged || a.record.StagingPath != path && slices.Contains(paths, a.record.StagingPath) {
+		return refuse(reasonDeviceInUse, "%s is already mounted at %s", a.where(), strings.Join(paths, ", "))
+	}
+	return nil
+}
+
+// takeDevice refuses a device that something else holds. It reports whether
+// the filesystem is still alive from an earlier stage, and so must not be checked.
+func (a *attempt) takeDevice(path string) (live bool, err error) {
+	if holders := a.device.Holders(); len(holders) > 0 {
+		return false, refuse(reasonDeviceInUse, "%s is held by %s; if that is multipathd, blacklist Azure disks in multipath.conf", a.where(), strings.Join(holders, ", "))
+	}
+	if err := a.notMountedByOthers(path); err != nil {
+		return false, err
+	}
+	claimed, err := a.device.Claimed()
+	switch {
+	case err != nil:
+		return false, a.unreadable(err)
+	case !claimed:
+		return false, nil
+	case !filesystem.Alive(a.device.Number.Name()):
+		return false, refuse(reasonDeviceInUse, "%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
+	case a.volume.ReadOnly:
+		return false, refuse(reasonDeviceInUse, "%s is still mounted by %s, so it cannot be kept unchanged", a.where(), mount.Describe(mount.MountedElsewhere(uint64(a.device.Number))))
+	}
+	return true, nil
+}
+
+func (a *attempt) mountable() error {
+	switch want := a.volume.Filesystem.Type; {
+	case a.super.Type == "":
+		return refuse(reasonWrongFilesystem, "%s holds no %s filesystem, and a read-only or directmount volume is never formatted", a.where(), want)
+	case !want.Mounts(a.super.Type):
+		return refuse(reasonWrongFilesystem, "%s holds %s, and the volume asks for %s; correct its fsType", a.where(), a.super.Type, want)
+	case a.super.Devices > 1:
+		return refuse(reasonWrongFilesystem, "%s is one of %d devices of a btrfs, and a volume is one disk", a.where(), a.super.Devices)
+	}
+	return nil
+}
+
+// mount mounts the filesystem, and reads back from the kernel that the mount is the one that was asked for.
+func (a *attempt) mount(path string, live bool) error {
+	a.enter(a.op, "mounting %s", a.where())
+	if err := os.MkdirAll(path, 0o750); err != nil {
+		return err
+	}
+	if err := a.unchanged(); err != nil {
+		return err
+	}
+	attach := a.attach
+	if a.super.Type == filesystem.Btrfs && !live && filesystem.BtrfsTwinsClash() {
+		attach = a.attachBesideTwins
+	}
+	if err := attach(path); err != nil {
+		return err
+	}
+	_, made, err := inspect(path)
+	switch {
+	case err != nil:
+	case made == nil:
+		return fmt.Errorf("mount reported success, and nothing is mounted at %s", path)
+	case made.disk != a.device.Number:
+		err = fmt.Errorf("the kernel mounted device %s at %s, not %s", made.disk, path, a.where())
+	case made.ReadOnly != a.volume.ReadOnly || made.Demoted:
+		err = fmt.Errorf("the kernel would not mount %s %s; see the node's kernel log", a.where(), accessName(a.volume.ReadOnly))
+	default:
+		if err = mount.Responds(path); err == nil {
+			return nil
+		}
+	}
+	return errors.Join(err, mount.Unmount(path))
+}
+
+func (a *attempt) attach(path string) error {
+	source, fsType, options := a.device.Path, a.volume.Filesystem.Type, a.volume.MountOptions.Without("ro", "rw")
+	if a.volume.ReadOnly {
+		options = slices.DeleteFunc(options, filesystem.NeedsJournal)
+		view, err := a.device.NewView("")
+		if err != nil {
+			return err
+		}
+		defer view.Close()
+		source = view.Path
+		if a.super.Unreplayed {
+			a.warn(a.volume.VolumeID, reasonJournalSkipped, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
+		}
+	}
+	return mount.Filesystem(source, path, string(fsType), options, fsType.MountOptions(a.volume.ReadOnly)...)
+}
+
+func (a *attempt) rereadSuperblock() (err error) {
+	if a.super, err = filesystem.ReadSuperblock(a.device); err != nil {
+		return a.unreadable(err)
+	}
+	return nil
+}
+
+// tune applies the volume's perfProfile. Settings that the user chose must take; computed ones may fail.
+func (a *attempt) tune() error {
+	profile := a.volume.Tuning
+	if a.config.VMLimits == nil || profile.Mode != tuning.Basic && profile.Mode != tuning.Advanced {
+		return nil
+	}
+	size, err := a.device.DiskSize()
+	if err != nil {
+		return a.unreadable(err)
+	}
+	if profile.Mode == tuning.Advanced {
+		if err := profile.Apply(a.device.SysDir, size, tuning.Limits{}); err != nil {
+			return fault.Precondition.Errorf("perfProfile advanced: %w; correct the volume's device-setting/ parameters", err)
+		}
+	} else if err := profile.Apply(a.device.SysDir, size, a.config.VMLimits(a.op.ctx)); err != nil {
+		a.warn(a.volume.VolumeID, reasonTuningFailed, "perfProfile basic: "+err.Error())
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+// Package staging takes a volume from an attached disk to a pod's mount and
+// back. Every call may be repeated, also after a restart, and succeeds only on
+// what it has seen in the mount table and on the device.
+package staging
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+)
+
+// Config is what a Stager works with.
+type Config struct {
+	Finder   device.Finder
+	Metadata *imds.Client
+	Records  *identity.Store
+	Log      *slog.Logger
+	// Metrics and Notify may be nil.
+	Metrics prometheus.Registerer
+	Notify  func(volumeID, reason, message string)
+
+	// Strict refuses a device for which there is no evidence.
+	Strict bool
+	// DeviceWait bounds the wait for a disk to appear, and MetadataWait the wait for metadata to name it.
+	DeviceWait, MetadataWait time.Duration
+	// ReleaseWait is how long an unstage is refused while another namespace keeps the filesystem alive.
+	ReleaseWait time.Duration
+	// MaxJobs bounds mkfs and fsck, if it is positive. A job that runs for longer than a positive JobTimeout no longer counts.
+	MaxJobs    int
+	JobTimeout time.Duration
+	// VMLimits tells how fast this VM may go. If it is nil, devices are not tuned.
+	VMLimits func(context.Context) tuning.Limits
+}
+
+// Volume is a volume as its user wants it.
+type Volume struct {
+	identity.Claim
+	// Partition is zero for the whole disk.
+	Partition    int
+	Filesystem   filesystem.Options
+	MountOptions mount.Options
+	// ReadOnly promises that no byte of the disk changes.
+	ReadOnly bool
+	// Direct mounts the filesystem with no format, no check and no search for other signatures.
+	Direct bool
+	Tuning tuning.Profile
+}
+
+// Stager stages and publishes volumes on one node.
+type Stager struct {
+	config  Config
+	metrics *metrics
+	// heavy admits formats and full checks. Checks of clean filesystems have
+	// their own gate, so that a long repair does not hold up every other mount.
+	heavy, light *gate
+	// btrfs orders the mounts of filesystems that may share a UUID.
+	btrfs *gate
+
+	looks singleflight.Group
+
+	lifetime context.Context
+	stop     context.CancelFunc
+
+	mu sync.Mutex
+	// running and outcomes are keyed by identity.Key.
+	running  map[string]*operation
+	outcomes map[string]outcome
+	// devices holds the ID of the volume that is being staged from each device.
+	devices map[device.Number]string
+}
+
+// New returns a Stager. It touches nothing until it is called.
+func New(config Config) (*Stager, error) {
+	metrics, err := newMetrics(config.Metrics)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stager{
+		config: config, metrics: metrics,
+		heavy: newGate(config.MaxJobs, config.JobTimeout), light: newGate(config.MaxJobs, config.JobTimeout), btrfs: newGate(1, time.Minute),
+		running: map[string]*operation{}, outcomes: map[string]outcome{}, devices: map[device.Number]string{},
+	}
+	s.lifetime, s.stop = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Close stops the running operations and their tools. It does not wait long for one that is stuck in the kernel.
+func (s *Stager) Close() {
+	s.stop()
+	s.mu.Lock()
+	var operations []*operation
+	for _, op := range s.running {
+		operations = append(operations, op)
+	}
+	s.mu.Unlock()
+	patience := time.After(5 * time.Second)
+	for _, op := range operations {
+		select {
+		case <-op.done:
+		case <-patience:
+			return
+		}
+	}
+}
+
+// warn reports something that an operator should know, although the call goes on.
+func (s *Stager) warn(volumeID, reason, message string) {
+	s.config.Log.Warn(message, "volume", volumeID, "reason", reason)
+	s.metrics.warnings.WithLabelValues(reason).Inc()
+	s.notify(volumeID, reason, message)
+}
+
+func (s *Stager) notify(volumeID, reason, message string) {
+	if s.config.Notify != nil {
+		s.config.Notify(volumeID, reason, message)
+	}
+}
+
+// load returns a volume's record. One that cannot be read is not the same as none.
+func (s *Stager) load(volumeID string) (identity.Record, error) {
+	record, err := s.config.Records.Load(volumeID)
+	if err != nil {
+		return record, refuse(reasonUnreadableRecord, "the node's record of the volume cannot be read (%v); restore or delete that file", err)
+	}
+	return record, nil
+}

@@ -1,0 +1,127 @@
+package staging
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+)
+
+// Usage counts bytes or inodes.
+type Usage struct{ Total, Used, Available int64 }
+
+// Stats is how full a volume is. A raw volume has only Bytes.Total.
+type Stats struct {
+	Raw           bool
+	Bytes, Inodes Usage
+}
+
+// volumeMount returns the volume's mount at path.
+func (s *Stager) volumeMount(volumeID, path string) (*mounted, error) {
+	var m *mounted
+	if filepath.IsAbs(path) {
+		var err error
+		if _, m, err = inspect(path); err != nil {
+			return nil, err
+		}
+	}
+	record, _ := s.config.Records.Load(volumeID)
+	if m == nil || !s.belongs(m, record) {
+		return nil, fault.NotFound.Errorf("the volume %q is not mounted at %q", volumeID, path)
+	}
+	return m, nil
+}
+
+func (s *Stager) soundMount(volumeID, path string) (*mounted, error) {
+	m, err := s.volumeMount(volumeID, path)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.broken(m); err != nil {
+		return nil, brokenMount(path, err)
+	}
+	return m, nil
+}
+
+// Stats measures the volume at path.
+func (s *Stager) Stats(ctx context.Context, volumeID, path string) (Stats, error) {
+	return look(ctx, s, "stats "+identity.Key(volumeID)+path, func() (Stats, error) {
+		m, err := s.soundMount(volumeID, path)
+		if err != nil {
+			return Stats{}, err
+		}
+		if m.raw {
+			size, err := m.source.Size()
+			return Stats{Raw: true, Bytes: Usage{Total: size}}, err
+		}
+		var fs unix.Statfs_t
+		if err := unix.Statfs(m.Path, &fs); err != nil {
+			return Stats{}, fmt.Errorf("measure %s: %w", m.Path, err)
+		}
+		block := fs.Bsize
+		return Stats{
+			Bytes:  Usage{Total: int64(fs.Blocks) * block, Used: int64(fs.Blocks-fs.Bfree) * block, Available: int64(fs.Bavail) * block},
+			Inodes: Usage{Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
+		}, nil
+	})
+}
+
+// Ailment is something that is wrong with a volume on this node.
+type Ailment struct {
+	Reason, Message string
+	// Readable means that the data can still be read.
+	Readable bool
+}
+
+// Health says what is wrong with a volume at the given paths or, given none, where it is staged.
+func (s *Stager) Health(ctx context.Context, volumeID string, paths ...string) ([]Ailment, error) {
+	key := identity.Key(volumeID)
+	s.mu.Lock()
+	last := s.outcomes[key]
+	s.mu.Unlock()
+	// A refused teardown says nothing against the volume.
+	starting := last.name == "stage" || last.name == "publish"
+	if refused, ok := errors.AsType[*refusal](last.err); ok && starting && time.Since(last.at) < outcomeLifetime {
+		return []Ailment{{Reason: refused.reason, Message: refused.Error()}}, nil
+	}
+	return look(ctx, s, fmt.Sprint("health ", key, paths), func() ([]Ailment, error) {
+		record, _ := s.config.Records.Load(volumeID)
+		staged := record.StagingPath != "" && !record.Raw && record.Release == nil
+		for _, path := range append(append(paths, record.StagingPath), record.Targets...) {
+			m, err := s.volumeMount(volumeID, path)
+			switch {
+			case fault.Is(err, fault.NotFound) && staged && path == record.StagingPath:
+				return []Ailment{{Reason: reasonNotStaged, Message: err.Error()}}, nil
+			case fault.Is(err, fault.NotFound):
+				continue
+			case err != nil:
+				return nil, err
+			}
+			if err := s.broken(m); err != nil {
+				return []Ailment{{Reason: reasonBrokenMount, Message: brokenMount(path, err).Error()}}, nil
+			}
+			if m.Demoted && !m.raw {
+				return []Ailment{{Reason: reasonRemountReadOnly, Message: errDemoted.Error(), Readable: true}}, nil
+			}
+		}
+		return nil, nil
+	})
+}
+
+// look runs a read that may hang on a sick disk. Callers can leave, and those who come later join it instead of piling up threads.
+func look[T any](ctx context.Context, s *Stager, key string, read func() (T, error)) (T, error) {
+	select {
+	case result := <-s.looks.DoChan(key, func() (any, error) { return read() }):
+		value, _ := result.Val.(T)
+		return value, result.Err
+	case <-ctx.Done():
+		var none T
+		return none, fmt.Errorf("the volume does not respond: %w", ctx.Err())
+	}
+}

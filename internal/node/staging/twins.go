@@ -1,0 +1,56 @@
+package staging
+
+import (
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+)
+
+// attachBesideTwins mounts a btrfs on a kernel that cannot tell a clone from its source.
+func (a *attempt) attachBesideTwins(path string) error {
+	leave, err := a.btrfs.enter(a.op.ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	switch mounted, present := filesystem.BtrfsMounted(a.super.UUID); {
+	case mounted && !present:
+		return refuse(reasonBrokenMount, "the btrfs on %s is still mounted from a device that has gone, and before Linux 6.7 it cannot be mounted twice; stop the pods that use it", a.where())
+	case mounted:
+		if err := a.renameBtrfs(path); err != nil {
+			return err
+		}
+	}
+	if err = a.attach(path); err != nil && filesystem.ForgetUnmountedBtrfs(a.lifetime) == nil {
+		err = a.attach(path)
+	}
+	return err
+}
+
+func (a *attempt) renameBtrfs(path string) error {
+	old := a.super.UUID
+	if a.volume.ReadOnly {
+		return refuse(reasonDeviceInUse, "a btrfs with the same UUID as %s is mounted, and before Linux 6.7 a clone needs a new one; stage it once for writing", a.where())
+	}
+	a.record.NextUUID = uuid.NewString()
+	// A twin that is mounted may be the one that rightly carries this volume's marker.
+	if taken, _ := filesystem.BtrfsMounted(a.volume.Marker()); a.verdict.Confirmed && !taken {
+		a.record.NextUUID = a.volume.Marker()
+	}
+	if err := a.config.Records.Save(a.record); err != nil {
+		return err
+	}
+	if err := a.unchanged(); err != nil {
+		return err
+	}
+	if err := filesystem.RenameBtrfs(a.device.Path, a.record.NextUUID); err != nil {
+		return fmt.Errorf("give the clone a UUID of its own: %w", err)
+	}
+	if err := a.rereadSuperblock(); err != nil {
+		return err
+	}
+	a.warn(a.volume.VolumeID, reasonNewUUID, fmt.Sprintf("changed the btrfs UUID from %s to %s, since its twin is mounted on this node", old, a.super.UUID))
+	return a.remember(path)
+}

@@ -1,0 +1,242 @@
+package staging
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/imds"
+)
+
+const (
+	// oneLook is the least time that metadata gets to object to a disk that is already recognised.
+	oneLook = time.Second
+	// shortWait is how long it gets to catch up when nothing is about to be formatted.
+	shortWait = 2 * time.Second
+)
+
+// An attempt is one call's work on the device at a volume's LUN.
+type attempt struct {
+	*Stager
+	op     *operation
+	volume Volume
+	device *device.Device
+	// size is that of the partition, if the volume is one.
+	size    int64
+	super   filesystem.Superblock
+	record  identity.Record
+	verdict identity.Verdict
+	// approval is what would make the device's content the volume's, and approved whether an operator has given it.
+	approval identity.Approval
+	approved bool
+}
+
+// begin waits for the volume's device, and keeps other volumes away from it until end is called.
+func (s *Stager) begin(op *operation, volume Volume) (*attempt, error) {
+	record, err := s.load(volume.VolumeID)
+	if err != nil {
+		return nil, err
+	}
+	s.enter(op, "waiting for a data disk at LUN %d", volume.LUN)
+	ctx, cancel := context.WithTimeout(op.ctx, s.config.DeviceWait)
+	defer cancel()
+	found, err := s.config.Finder.Wait(ctx, volume.LUN, volume.Partition)
+	switch {
+	case errors.Is(err, device.ErrAmbiguous):
+		return nil, refuse(reasonAmbiguousDevice, "LUN %d: %v", volume.LUN, err)
+	case errors.Is(err, device.ErrAbsent) && op.ctx.Err() != nil:
+		return nil, fmt.Errorf("LUN %d: %w: %w", volume.LUN, err, op.ctx.Err())
+	case errors.Is(err, device.ErrAbsent):
+		return nil, refuse(reasonDeviceMissing, "LUN %d, after %s: %v; check that the disk is attached to this VM", volume.LUN, s.config.DeviceWait, err)
+	case err != nil:
+		return nil, refuse(reasonDeviceUnreadable, "LUN %d: %v", volume.LUN, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if other, taken := s.devices[found.Number]; taken {
+		found.Close()
+		return nil, fault.Busy.Errorf("%s at LUN %d is being examined for %q; try again", found.Path, volume.LUN, other)
+	}
+	s.devices[found.Number] = volume.VolumeID
+	return &attempt{Stager: s, op: op, volume: volume, device: found, record: record}, nil
+}
+
+func (a *attempt) end() {
+	a.device.Close()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.devices, a.device.Number)
+}
+
+// where names the device in messages.
+func (a *attempt) where() string { return fmt.Sprintf("%s at LUN %d", a.device.Path, a.volume.LUN) }
+
+func (a *attempt) unreadable(err error) error {
+	return refuse(reasonDeviceUnreadable, "%s cannot be read: %v", a.where(), err)
+}
+
+// wayOut tells an operator how to overrule a refusal.
+func (a *attempt) wayOut() string {
+	return "if you have made sure that it is the volume's disk, " + a.howToGive(a.approval)
+}
+
+func (a *attempt) howToGive(approval identity.Approval) string {
+	return "create the file " + a.config.Records.ApprovalPath(a.volume.VolumeID, approval) + " in the node plugin's container"
+}
+
+// verify decides whether the device is the volume's. It writes nothing.
+func (a *attempt) verify() error {
+	a.enter(a.op, "verifying %s", a.where())
+	evidence, err := a.gather()
+	if err != nil {
+		return err
+	}
+	if err := a.weigh(evidence); err != nil {
+		return err
+	}
+	switch v := a.verdict; {
+	case v.Standing == identity.Refuted && v.Approvable:
+		return refuse(v.Reason, "%s seems to be another disk: %s; %s", a.where(), v.Detail, a.wayOut())
+	case v.Standing == identity.Refuted:
+		return refuse(v.Reason, "%s seems to be another disk: %s; if this lasts, have the volume detached and attached again", a.where(), v.Detail)
+	case v.Standing == identity.Unproven && a.config.Strict:
+		return refuse(reasonNoEvidence, "nothing shows that %s is the volume's disk, and --strict-disk-identity is set; check instance metadata, or, %s", a.where(), a.wayOut())
+	}
+	if !a.record.Describes(a.volume.Claim) {
+		a.record = identity.Record{VolumeID: a.record.VolumeID}
+	}
+	return a.unchanged()
+}
+
+// gather collects all the evidence but instance metadata.
+func (a *attempt) gather() (identity.Evidence, error) {
+	diskSize, err := a.device.DiskSize()
+	if err == nil && diskSize != a.volume.SizeBytes {
+		// The kernel may still have the size of the disk that was here before.
+		ctx, cancel := context.WithTimeout(a.op.ctx, oneLook)
+		defer cancel()
+		diskSize, err = a.config.Finder.WaitForSize(ctx, a.device.Disk, a.volume.SizeBytes)
+	}
+	if err == nil {
+		a.size, err = a.device.Number.Size()
+	}
+	if err != nil {
+		return identity.Evidence{}, a.unreadable(err)
+	}
+	// Another node's SCSI reservation can make a shared block volume unreadable here.
+	if a.super, err = filesystem.ReadSuperblock(a.device); err != nil && !a.volume.Raw {
+		return identity.Evidence{}, a.unreadable(err)
+	}
+	if a.super.Unfinished {
+		a.super = filesystem.Superblock{}
+	}
+	a.approval = identity.ContentApproval(a.super.UUID)
+	a.approved = a.config.Records.Approved(a.volume.VolumeID, a.approval)
+	return identity.Evidence{
+		SizeBytes: diskSize, UUID: a.super.UUID, Instance: a.device.Instance,
+		Own: a.record, Others: a.config.Records.Others(a.volume.VolumeID), Approved: a.approved,
+	}, nil
+}
+
+// weigh asks instance metadata until the verdict is one that more waiting should not change.
+func (a *attempt) weigh(evidence identity.Evidence) error {
+	start := time.Now()
+	withoutMetadata, answered := identity.Judge(a.volume.Claim, evidence), start
+	a.verdict = withoutMetadata
+	for first := true; first || time.Since(start) < a.patience(); first = false {
+		ctx, cancel := context.WithDeadline(a.op.ctx, start.Add(max(a.patience(), oneLook, a.config.MetadataWait/10)))
+		instance, err := a.config.Metadata.Read(ctx)
+		cancel()
+		switch {
+		case a.op.ctx.Err() != nil:
+			return fmt.Errorf("wait for instance metadata: %w", a.op.ctx.Err())
+		case errors.Is(err, imds.ErrOff), errors.Is(err, imds.ErrUnreachable):
+			return nil
+		case err != nil:
+			// A failure does not take back what the service said before.
+			a.config.Log.Debug("no answer from instance metadata", "volume", a.volume.VolumeID, "error", err)
+			continue
+		}
+		evidence.Metadata, answered = instance, time.Now()
+		a.verdict = identity.Judge(a.volume.Claim, evidence)
+		if a.verdict.Standing == identity.Proven && (a.verdict.Confirmed || !a.mayFormat()) {
+			return nil
+		}
+	}
+	// Metadata that spoke once and then failed has not shown that it was up to date.
+	if a.verdict.Standing == identity.Disputed && answered.Sub(start) < a.config.MetadataWait/2 {
+		a.verdict = withoutMetadata
+	}
+	return nil
+}
+
+func (a *attempt) mayFormat() bool {
+	return a.super.Type == "" && !a.volume.Raw && !a.volume.ReadOnly && !a.volume.Direct
+}
+
+// patience is how long the present verdict is worth waiting on.
+func (a *attempt) patience() time.Duration {
+	switch standing := a.verdict.Standing; {
+	case standing == identity.Refuted:
+	case a.mayFormat(), standing == identity.Disputed, standing == identity.Unproven && a.config.Strict:
+		return a.config.MetadataWait
+	case standing == identity.Proven:
+		return 0
+	}
+	return min(shortWait, a.config.MetadataWait)
+}
+
+// unchanged makes sure, after a wait and before a write, that the LUN still holds the device that was verified.
+func (a *attempt) unchanged() error {
+	now, err := a.config.Finder.Open(a.volume.LUN, a.volume.Partition)
+	if err == nil {
+		defer now.Close()
+	}
+	if err != nil || now.Instance != a.device.Instance || now.Path != a.device.Path {
+		return refuse(reasonDeviceMissing, "%s went away while it was being staged", a.where())
+	}
+	return nil
+}
+
+// remember stores that the device is the volume, as staged at path.
+func (a *attempt) remember(path string) error {
+	r := &a.record
+	if r.UUID != a.super.UUID {
+		r.Native = false
+	}
+	r.Native = r.Native || a.volume.Origin == identity.OriginEmpty && !a.volume.Raw
+	if a.volume.UniqueID != "" {
+		r.UniqueID = a.volume.UniqueID
+	}
+	r.UUID, r.NextUUID, r.Raw, r.Intent, r.Release = a.super.UUID, "", a.volume.Raw, nil, nil
+	r.Device, r.Instance, r.StagedAt, r.StagingPath = a.device.Number.String(), a.device.Instance, time.Now(), path
+	return a.config.Records.Save(*r)
+}
+
+// account closes the books on a device that has been accepted.
+func (a *attempt) account() error {
+	if a.verdict.Standing == identity.Unproven {
+		a.metrics.unverified.Inc()
+		a.config.Log.Info("only its LUN identifies the volume's disk", "volume", a.volume.VolumeID, "lun", a.volume.LUN)
+	}
+	a.config.Records.Prune()
+	return a.useUpContentApproval()
+}
+
+func (a *attempt) useUpContentApproval() error {
+	if !a.approved {
+		return nil
+	}
+	a.approved = false
+	return a.useUp(a.approval)
+}
+
+func (a *attempt) useUp(approval identity.Approval) error {
+	a.warn(a.volume.VolumeID, reasonApproved, a.where()+" was accepted on an operator's approval")
+	return a.config.Records.UseUpApproval(a.volume.VolumeID, approval)
+}
