@@ -157,7 +157,7 @@ type volumeMarks struct {
 func (m *volumeMarks) Record(event cluster.Event) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.reasons = append(m.reasons, event.PersistentVolume+":"+event.Reason)
+	m.reasons = append(m.reasons, event.PersistentVolume+":"+string(event.Reason))
 }
 
 func (m *volumeMarks) SetVolumeLabel(_ context.Context, volume, _, _ string) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // runNode serves the node service. It never reads the cloud configuration: a node holds no Azure credentials.
@@ -18,8 +19,8 @@ func (p *process) runNode(ctx context.Context) error {
 	if p.kube != nil {
 		env.kubeNode = func(ctx context.Context) (map[string]string, []string, error) { return p.kube.NodeFacts(ctx, p.nodeID) }
 		events = p.kube.Recorder(ctx)
-		env.notify = func(volumeID, reason, message string) {
-			events.Record(cluster.Event{Warning: true, Node: p.nodeID, Reason: reason, Message: "Volume " + azure.WithoutQuery(volumeID) + ": " + message})
+		env.notify = func(volumeID, why, message string) {
+			events.Record(cluster.Event{Warning: true, Node: p.nodeID, Reason: reason.Reason(why), Message: "Volume " + azure.WithoutQuery(volumeID) + ": " + message})
 		}
 	}
 	node, err := p.node.build(env)
