@@ -159,6 +159,11 @@ func TestListingOftenLeavesAzuresBudgetToOthers(t *testing.T) {
 		if counts := l.cloud.Counts(); counts.Throttled > 0 || counts.Total() > 24 {
 			l.Errorf("three minutes cost %+v", counts)
 		}
+		time.Sleep(10 * time.Minute)
+		patient, cancel := context.WithTimeout(l.Context(), 10*time.Second)
+		defer cancel()
+		reply, err := l.ListVolumes(patient, &csi.ListVolumesRequest{})
+		l.same("after a long pause", []any{len(reply.GetEntries()), err}, []any{1000, nil})
 	})
 }
 

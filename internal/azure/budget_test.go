@@ -1,6 +1,7 @@
 package azure_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync"
@@ -127,5 +128,29 @@ func TestHungReadsHoldNothingThatOthersNeed(t *testing.T) {
 			})
 			time.Sleep(5500 * time.Millisecond)
 		}
+	})
+}
+
+func TestAReadThatFailedOnceKeepsItsPriority(t *testing.T) {
+	withClient(t, sim.Options{}, func(s *scene) {
+		ids := s.addDisks(31)
+		ctx, stop := context.WithTimeout(azure.WithPriority(s.Context(), azure.Urgent), 3*time.Minute)
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		defer stop()
+		s.cloud.Inject(sim.Fault{Kinds: diskLists, Effect: sim.Refuse{Status: http.StatusForbidden}})
+		for _, id := range ids[1:] {
+			readers.Go(func() {
+				for ctx.Err() == nil {
+					_, _ = s.client.Disk(ctx, id)
+				}
+			})
+		}
+		time.Sleep(10 * time.Second)
+		s.cloud.Inject(sim.Fault{Resource: ids[0].Name, Count: 1, Effect: sim.Refuse{Status: http.StatusServiceUnavailable}})
+		s.within(5*time.Second, "a read with one retry, beside a full queue", func() {
+			_, err := s.client.Disk(ctx, ids[0])
+			s.check(err)
+		})
 	})
 }

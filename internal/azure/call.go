@@ -124,8 +124,10 @@ func (p sendPolicy) Do(req *policy.Request) (*http.Response, error) {
 			if pause.For(ctx, max(wait+rand.N(wait/4), min(failure.RetryAfter, longestThrottleWait))) != nil {
 				return nil, err
 			}
-			// Requests that hung together come back together, and must not push healthy ones aside.
-			ctx = WithPriority(ctx, min(priorityOf(ctx), Normal))
+			// Reads that hung together come back together, and must not push healthy ones aside.
+			if errors.Is(err, context.DeadlineExceeded) && current.operation == "" {
+				ctx = WithPriority(ctx, min(priorityOf(ctx), Normal))
+			}
 		default:
 			return nil, err
 		}

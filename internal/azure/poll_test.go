@@ -62,7 +62,7 @@ func TestLongTailedOperationsAreNoticedAsSoonAsByAPlainClient(t *testing.T) {
 func TestALongOperationStaysWithinItsOwnBucket(t *testing.T) {
 	withClient(t, repeatedRetryAfter, func(s *scene) {
 		s.cloud.Inject(sim.Fault{Kinds: sim.VMWrites, Effect: sim.Slow{Takes: 14 * time.Minute}})
-		s.within(14*time.Minute+30*time.Second, "the attach", func() { s.check(s.attach(s.addInstances(1)[0], s.addDisks(1)[0])) })
+		s.within(14*time.Minute+5*time.Second, "the attach", func() { s.check(s.attach(s.addInstances(1)[0], s.addDisks(1)[0])) })
 		if throttled := s.cloud.Counts().Throttled; throttled > 0 {
 			s.Errorf("%d polls were throttled", throttled)
 		}

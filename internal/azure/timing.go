@@ -10,9 +10,10 @@ import (
 const (
 	// usualPollGap stands in for a missing Retry-After. It is what Azure asks for when it does ask.
 	usualPollGap = 2 * time.Second
-	// Polls are at least this share of the operation's age apart, which keeps
-	// a long operation within its own bucket: 45 polls, and 15 more a minute.
-	pollsPerAge = 30
+	// Polls are at least this share of the operation's age apart, up to sustainedPollGap.
+	// That keeps a long operation within its own bucket: 45 polls, and 15 more a minute.
+	pollsPerAge      = 30
+	sustainedPollGap = 4 * time.Second
 	// A kind of operation is predictable if its latest few durations lie within predictableSpread.
 	durationsKept     = 4
 	predictableSpread = time.Second
@@ -46,7 +47,7 @@ func (t *timings) expected(kind string) time.Duration {
 // nextPoll returns the age at which to poll an operation that is still running.
 // It polls as a plain client does, but moves one poll onto the expected end.
 func nextPoll(age, retryAfter, expected time.Duration) time.Duration {
-	gap := max(cmp.Or(retryAfter, usualPollGap), age/pollsPerAge)
+	gap := max(cmp.Or(retryAfter, usualPollGap), min(age/pollsPerAge, sustainedPollGap))
 	// A poll just before the end would bring a Retry-After that reaches past it.
 	if expected > age+retryAfter && expected < age+gap+cmp.Or(retryAfter, usualPollGap)+pollSlack {
 		return expected

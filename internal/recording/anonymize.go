@@ -31,11 +31,12 @@ var (
 	instanceName = regexp.MustCompile(`^(.+)_(\d+)$`)
 	timestamp    = regexp.MustCompile(`^\d{4}-\d\d-\d\dT[\d:.+Z-]+$`)
 	digits       = regexp.MustCompile(`^\d+$`)
-	// inMessage matches a URL, a resource ID, a quotation or a word.
-	inMessage = regexp.MustCompile(`\w+://[^\s'"]+|(?i:/subscriptions/)[^\s'",]*[^\s'",.]|'[^']*'|"[^"]*"|[\pL\d_@-]+(\.[\pL\d_@-]+)*`)
+	// inMessage matches a URL, a resource ID, a quotation or a word. An apostrophe within a word opens no quotation.
+	inMessage = regexp.MustCompile(`\w+://[^\s'"]+|(?i:/subscriptions/)[^\s'",]*[^\s'",.]|'[^']*'|"[^"]*"|[\pL\d_@:-]+([.'][\pL\d_@:-]+)*`)
+	// plainWord is what prose is made of, as opposed to names, hosts and addresses.
+	plainWord = regexp.MustCompile(`^([A-Za-z]+('[a-z]+)?|\d{1,7}|\d{4}-\d\d-\d\d|Microsoft\.[A-Za-z]+|Standard_\w+|\w+_[LZ]RS):?$`)
 	// azuresOwn matches a quoted action, API version or number.
 	azuresOwn = regexp.MustCompile(`^(Microsoft\.\w+/[\w/]+/(read|write|delete|action)|[\d-]+)$`)
-	address   = regexp.MustCompile(`@|^\d+(\.\d+){3}$`)
 )
 
 // An anonymizer gives each name and GUID one stand-in, so that the interactions still refer to each other.
@@ -129,8 +130,13 @@ func (a *anonymizer) body(text string, catalogue bool) string {
 	if decoder.Decode(&document) != nil {
 		return redacted
 	}
-	if fields, _ := document.(map[string]any); !catalogue || fields["value"] == nil {
-		document = a.value("", "", document)
+	fields, _ := document.(map[string]any)
+	items, public := fields["value"]
+	if public = public && catalogue; public {
+		delete(fields, "value")
+	}
+	if document = a.value("", "", document); public {
+		fields["value"] = items
 	}
 	clean, _ := json.Marshal(document) // It was decoded from JSON.
 	return string(clean)
@@ -187,9 +193,9 @@ func (a *anonymizer) inMessage(part string) string {
 		return quote + inner + quote
 	case isResourcePath(part):
 		return a.path(part)
-	case strings.Contains(part, "://") || address.MatchString(part):
+	case strings.Contains(part, "://"):
 		return redacted
-	case guid.MatchString(part) || a.standIns[key] != "" || instanceName.MatchString(key):
+	case !plainWord.MatchString(part) || a.standIns[key] != "":
 		return a.name(part)
 	}
 	return part

@@ -21,7 +21,7 @@ func TestWrittenRecordingsHoldNothingOfTheirOwner(t *testing.T) {
 			"X-Ms-Ratelimit-Remaining-Resource": {"Microsoft.Compute/VmssQueuedVMOperations;0"},
 			"Set-Cookie":                        {"secret"}, "X-Ms-Request-Id": {"secret"},
 		}, Body: `{"error":{"code":"Conflict","message":"Disk secret-disk of 'Jo Secret' (secret@example.com, 10.5.5.5, 5ec2e700-0000-4000-8000-000000000001) is ` +
-			`already attached to VM ` + instance + `. See https://blob.example/x?sig=secret for 'Microsoft.Compute/disks/write'."}}`},
+			`wrong: it doesn't reach 'Secret Corp' in 'secret' at secret.vault.example or fd00:5ec2e700::1, and is already attached to VM ` + instance + `. See https://blob.example/x?sig=secret for 'Microsoft.Compute/disks/write'."}}`},
 	}, {
 		Request: Request{Method: http.MethodGet, URL: "https://secret.example" + strings.ToUpper(instance)},
 		Response: Response{Code: 200, Body: `{"id":"` + instance + `","name":"secret-pool_3","sku":{"name":"Standard_D2s_v3"},"tags":{"secret":"secret"},
@@ -29,6 +29,9 @@ func TestWrittenRecordingsHoldNothingOfTheirOwner(t *testing.T) {
 			"osProfile":{"adminUsername":"secret","customData":"secret","computerName":"secret000003"},"accessSAS":"https://secret.example/x?sig=secret",
 			"instanceView":{"statuses":[{"code":"PowerState/running","message":"a script printed secret"}]},
 			"storageProfile":{"dataDisks":[{"lun":2,"name":"secret-disk","managedDisk":{"id":"` + compute + `/disks/secret-disk"}}]}}}`},
+	}, {
+		Request:  Request{Method: http.MethodGet, URL: "https://secret.example" + subscription + "/providers/Microsoft.Compute/skus?api-version=1"},
+		Response: Response{Code: 200, Body: `{"value":[{"name":"Standard_D2s_v3"}],"nextLink":"https://secret.example` + subscription + `/skus?$skiptoken=secret"}`},
 	}}
 	var file bytes.Buffer
 	if err := Write(&file, raw); err != nil {
@@ -40,7 +43,7 @@ func TestWrittenRecordingsHoldNothingOfTheirOwner(t *testing.T) {
 		}
 	}
 	clean, err := Read(&file)
-	if err != nil || len(clean) != 2 {
+	if err != nil || len(clean) != len(raw) {
 		t.Fatalf("read back %v, %v", clean, err)
 	}
 	path, _, _ := strings.Cut(strings.TrimPrefix(clean[0].Request.URL, "https://management.azure.com"), "?")
@@ -48,6 +51,7 @@ func TestWrittenRecordingsHoldNothingOfTheirOwner(t *testing.T) {
 	for i, kept := range [][]string{
 		{"is already attached to VM " + path, "'Microsoft.Compute/disks/write'", `"code":"Conflict"`},
 		{`"id":"` + path + `"`, `"name":"` + set + `_3"`, "Standard_D2s_v3", "PowerState/running", `"lun":2`},
+		{"Standard_D2s_v3", "nextLink"},
 	} {
 		for _, text := range kept {
 			if !strings.Contains(clean[i].Response.Body, text) {

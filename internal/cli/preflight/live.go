@@ -150,6 +150,10 @@ func (t *Trial) swap(ctx context.Context, attacher *vmset.Attacher, leaving, com
 
 // tryUpdate uses the fallback. A role that does not allow it is no fault while the action works.
 func (t *Trial) tryUpdate(ctx context.Context, volume azure.Volume) {
+	if t.vm.ETag == "" {
+		t.checks = append(t.checks, check("update", Note, "not checked: the VM has no ETag, so an update could undo an attach that the controller makes meanwhile"))
+		return
+	}
 	updater, stop := t.sources.Attacher(t.facts, vmset.Config{UpdateOnly: true})
 	defer stop()
 	var err error

@@ -1,12 +1,8 @@
 package inventory
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"iter"
-	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -15,7 +11,6 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
-	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
@@ -24,15 +19,13 @@ const (
 	// DefaultSweepGap is the least time from one sweep's start to the next. A VM may be read 12 times a minute.
 	DefaultSweepGap = 50 * time.Second
 	// A subscription may list 1,900 pages of disks in half an hour, and 240 in three minutes.
-	diskPageGap, diskPagesAtOnce = 10 * time.Second, 4
+	diskPageGap, diskPagesAtOnce = 10 * time.Second, 5
 	// It may list 900 pages of instances in half an hour, and 5,000 instances in three minutes.
 	vmPageGap, vmPagesAtOnce, vmsPerPage = 21 * time.Second, 2, 45
 	// Single reads are cheap. They go at this pace in a small cluster, and to confirm what a list lacks.
 	singleGap = 2 * time.Second
 	// smallCluster is the most volumes that can all be read singly in each sweep.
 	smallCluster = 20
-	// fewestToList is the fewest resources for which a page is tried.
-	fewestToList = 3
 )
 
 // A sweeper runs one kind of sweep when asked, and no sooner than the sweep gap after the last. The inventory's mutex guards it.
@@ -41,6 +34,8 @@ type sweeper struct {
 	// first is nil while the sweeper is idle. It is closed once a sweep has ended since then.
 	first chan struct{}
 	again bool
+	// swept is true once any sweep has ended.
+	swept bool
 	// err is why the last sweep could not begin, or could not find all disks.
 	err error
 }
@@ -64,7 +59,7 @@ func (v *Inventory) run(s *sweeper, ended func()) {
 		next := time.Now().Add(v.config.SweepGap)
 		err := s.sweep(v.lifetime)
 		v.mu.Lock()
-		s.err = err
+		s.swept, s.err = true, err
 		v.mu.Unlock()
 		ended()
 		stopped := pause.For(v.lifetime, time.Until(next)) != nil
@@ -76,136 +71,10 @@ func (v *Inventory) run(s *sweeper, ended func()) {
 	}
 }
 
-// A reader sweeps one kind of resource, which Azure lists in collections.
-type reader[T, Kept any] struct {
-	table          *table[Kept]
-	changed        chan<- struct{}
-	pages, singles *rate.Limiter
-	// itemsPerPage, if set, has a fuller page count as several.
-	itemsPerPage int
-	// list lists the collection that holds a resource. What read finds reaches the inventory through the client.
-	list func(ctx context.Context, member azure.ID) iter.Seq2[azure.Page[T], error]
-	read func(context.Context, azure.ID) error
-	idOf func(T) azure.ID
-	saw  func(azure.ID, *T, time.Time)
-}
-
-// update runs a change to one entry, and signals if it made a difference.
-func (r *reader[T, Kept]) update(id azure.ID, change func()) {
-	before := r.table.get(id)
-	if change(); r.table.get(id).differs(before) {
-		pause.Signal(r.changed)
-	}
-}
-
-// A collection is what one list holds, and the resources that are sought in it.
-type collection[T any] struct {
-	member azure.ID
-	sought map[string]azure.ID
-	// discover, if set, has the whole list read, and says which other items to keep.
-	discover func(T) bool
-}
-
-func collect[T any](ids []azure.ID) map[string]*collection[T] {
-	collections := map[string]*collection[T]{}
-	for _, id := range ids {
-		key := azure.ID{Group: id.Group, ScaleSet: id.ScaleSet}.Key()
-		if collections[key] == nil {
-			collections[key] = &collection[T]{member: id, sought: map[string]azure.ID{}}
-		}
-		collections[key].sought[id.Key()] = id
-	}
-	return collections
-}
-
-// sweep reads each collection by pages while that is cheaper, and the rest singly. It fails only if discovery does.
-func (r *reader[T, Kept]) sweep(ctx context.Context, collections map[string]*collection[T], small bool) (failure error) {
-	for _, key := range slices.Sorted(maps.Keys(collections)) {
-		c := collections[key]
-		complete, err := r.listPages(ctx, c, small)
-		// A role may cover single disks of a group, and a group may be gone.
-		unlistable := fault.Is(err, fault.Denied) || fault.Is(err, fault.NotFound)
-		if err != nil {
-			err = fmt.Errorf("list the %s of group %s: %w", c.member.Type, c.member.Group.Name, err)
-		}
-		if c.discover != nil && !fault.Is(err, fault.NotFound) {
-			failure = cmp.Or(failure, err)
-		}
-		pace := r.pages
-		if small || complete {
-			pace = r.singles
-		}
-		for _, id := range c.sought {
-			switch known := r.table.get(id); {
-			case err != nil && !unlistable && !small:
-				r.update(id, func() { r.table.fail(id, err) })
-			case complete && known.Absent && known.Err == nil:
-			case pace.Wait(ctx) != nil:
-				return ctx.Err()
-			default:
-				r.update(id, func() {
-					if err := r.read(ctx, id); err != nil && !fault.Is(err, fault.NotFound) {
-						r.table.fail(id, err)
-					}
-				})
-			}
-		}
-	}
-	return failure
-}
-
-// listPages takes what it finds out of c.sought, and reports whether it came to the list's end.
-func (r *reader[T, Kept]) listPages(ctx context.Context, c *collection[T], small bool) (complete bool, err error) {
-	// More pages than resources cost more than reading each. A small cluster waits for no page.
-	mostPages := len(c.sought)
-	switch {
-	case c.discover != nil:
-		mostPages = math.MaxInt
-	case mostPages < fewestToList || (small && r.pages.Tokens() < 1):
-		return false, nil
-	case small:
-		mostPages = 1
-	}
-	if err := r.pages.Wait(ctx); err != nil {
-		return false, err
-	}
-	for page, err := range r.list(ctx, c.member) {
-		if err != nil {
-			return false, err
-		}
-		r.takePage(c, page)
-		if mostPages--; !page.More || mostPages == 0 || (len(c.sought) == 0 && c.discover == nil) {
-			return !page.More, nil
-		}
-		if page.BudgetLow {
-			_ = pause.For(ctx, time.Minute) // The next wait notices a shutdown.
-		}
-		if err := r.pages.Wait(ctx); err != nil {
-			return false, err
-		}
-	}
-	return false, nil
-}
-
-func (r *reader[T, Kept]) takePage(c *collection[T], page azure.Page[T]) {
-	for i, item := range page.Items {
-		id := r.idOf(item)
-		// Azure varies the letter case of groups.
-		id.Group = c.member.Group
-		if _, sought := c.sought[id.Key()]; sought || (c.discover != nil && c.discover(item)) {
-			r.update(id, func() { r.saw(id, &item, page.Asked) })
-			delete(c.sought, id.Key())
-		}
-		if r.itemsPerPage > 0 && i > 0 && i%r.itemsPerPage == 0 {
-			r.pages.Reserve()
-		}
-	}
-}
-
 func (v *Inventory) diskSweep() func(context.Context) error {
 	client := v.config.Client
 	r := &reader[azure.Disk, Disk]{
-		table: v.disks, changed: v.changed,
+		table: v.disks, changed: v.changed, tooLong: map[string]time.Time{},
 		pages: rate.NewLimiter(rate.Every(diskPageGap), diskPagesAtOnce), singles: rate.NewLimiter(rate.Every(singleGap), smallCluster),
 		list: func(ctx context.Context, member azure.ID) iter.Seq2[azure.Page[azure.Disk], error] {
 			return client.DiskPages(ctx, member.Group)
@@ -245,7 +114,7 @@ func (v *Inventory) discoverIn(collections map[string]*collection[azure.Disk]) {
 
 func (v *Inventory) vmSweep() func(context.Context) error {
 	r := &reader[azure.VM, VM]{
-		table: v.vms, changed: v.changed,
+		table: v.vms, changed: v.changed, tooLong: map[string]time.Time{},
 		pages: rate.NewLimiter(rate.Every(vmPageGap), vmPagesAtOnce), singles: rate.NewLimiter(rate.Every(singleGap), smallCluster),
 		itemsPerPage: vmsPerPage, list: v.config.Client.VMPages,
 		read: func(ctx context.Context, id azure.ID) error {

@@ -21,7 +21,8 @@ type Entry[T any] struct {
 	// Err is why the resource could not be told of. The rest is then an earlier word, or zero.
 	Err error
 
-	asOf time.Time
+	// asOf is when Azure was asked for this word, and tried when it was last asked about this resource.
+	asOf, tried time.Time
 }
 
 // table holds the entries of one kind of resource, by Key.
@@ -59,17 +60,22 @@ func (t *table[T]) put(entry Entry[T], asOf time.Time) {
 		maps.DeleteFunc(t.entries, func(key string, old Entry[T]) bool { return !t.wanted[key] && time.Since(old.asOf) > unwantedLife })
 	}
 	if key := entry.ID.Key(); !t.entries[key].asOf.After(asOf) {
-		entry.asOf = asOf
+		entry.asOf, entry.tried = asOf, asOf
 		t.entries[key] = entry
 	}
 }
 
-// fail notes that a resource could not be read.
-func (t *table[T]) fail(id azure.ID, err error) {
+// fail notes that a request made at that time did not tell of the resource, unless a later one has.
+func (t *table[T]) fail(id azure.ID, err error, asked time.Time, direct bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	entry := t.entries[id.Key()]
-	entry.ID, entry.Err = id, err
+	if entry.asOf.After(asked) {
+		return
+	}
+	if entry.ID, entry.Err = id, err; direct {
+		entry.tried = asked
+	}
 	t.entries[id.Key()] = entry
 }
 

@@ -138,9 +138,9 @@ func (v *Inventory) RefreshWhole(ctx context.Context) error {
 		return nil
 	}
 	v.mu.Lock()
-	first := v.diskSweeps.first
+	first, swept := v.diskSweeps.first, v.diskSweeps.swept
 	v.mu.Unlock()
-	if first != nil && !await(ctx, first) {
+	if !swept && !await(ctx, first) {
 		return fault.Unavailable.Errorf("the disks are still being listed, at a pace that spares Azure's budget; that goes on, so ask again")
 	}
 	v.mu.Lock()

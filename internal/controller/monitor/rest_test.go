@@ -58,7 +58,7 @@ func TestASmallClusterInACrowdedGroupNoticesAFaultWithinAMinute(t *testing.T) {
 			w.settle()
 			w.cloud.ResetHistory()
 			time.Sleep(10*time.Minute + offset)
-			if counts := w.cloud.Counts(); counts.Of(sim.ListDisks) > 14 || counts.Of(sim.ListInstances) > 900/30+2 {
+			if counts := w.cloud.Counts(); counts.Total() > 13*(20+5) || counts.Of(sim.ListDisks) > 0 || counts.Of(sim.ListInstances) > 900/30+2 {
 				w.Errorf("ten minutes cost %+v", counts)
 			}
 			w.ok(w.cloud.Detach(node.ID, disk))
@@ -66,4 +66,43 @@ func TestASmallClusterInACrowdedGroupNoticesAFaultWithinAMinute(t *testing.T) {
 			w.reports("[d9-1:DiskDetached d9-1:DiskMissing]", "[d9-1:DiskDetached d9-1:DiskMissing]")
 		})
 	}
+}
+
+func TestASmallClusterInASmallGroupOnlyLists(t *testing.T) {
+	inWorldWith(t, pagesOf50, true, func(w *world) {
+		w.crowd(200, 3, 6)
+		w.settle()
+		w.cloud.ResetHistory()
+		time.Sleep(time.Hour)
+		if counts := w.cloud.Counts(); counts.Total() > 600 || counts.Of(sim.GetDisk) > 0 {
+			w.Errorf("an hour cost %+v", counts)
+		}
+	})
+}
+
+func TestRequestsThatHangDoNotHideOtherFaults(t *testing.T) {
+	inWorldWith(t, pagesOf50, true, func(w *world) {
+		for _, name := range []string{"a", "b"} {
+			sick := w.node(sim.NodeSpec{Kind: sim.Uniform, Pool: name})
+			w.volume(sim.DiskSpec{Name: name}, sick)
+			w.cloud.Inject(sim.Fault{Resource: sick.ID, Effect: sim.Delay{Request: time.Hour}})
+		}
+		node, disk := w.crowd(0, 3, 1)
+		w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Effect: sim.Delay{Request: time.Hour}})
+		w.settle()
+		w.ok(w.cloud.Detach(node.ID, disk))
+		w.ok(w.cloud.RemoveDisk(disk))
+		w.reports("[d2-0:DiskDetached d2-0:DiskMissing]", "[d2-0:DiskDetached d2-0:DiskMissing]")
+		w.same("unchecked", w.series(health.MetricUnchecked), "[2]")
+	})
+}
+
+func TestAListThatIsAlwaysThrottledDoesNotEndTheChecks(t *testing.T) {
+	inWorldWith(t, pagesOf50, true, func(w *world) {
+		_, disk := w.crowd(0, 15, 4)
+		w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Effect: sim.Refuse{Status: 429, Code: "ResourceCollectionRequestsThrottled", RetryAfter: 372 * time.Second}})
+		w.ok(w.cloud.RemoveDisk(disk))
+		time.Sleep(12 * time.Minute)
+		w.same("series", w.series(health.MetricUnhealthy), "[d14-3:DiskMissing]")
+	})
 }
