@@ -181,7 +181,7 @@ func (m *Manager) resume(ctx context.Context, disk azure.Disk, spec Spec) (Creat
 
 // settingsOf leaves out the figures that Azure derives from the size, and refuses to be told.
 func settingsOf(disk azure.Disk) azure.Disk {
-	if !SKU(disk.SKU).provisioned() {
+	if !SKU(disk.SKU).Provisioned() {
 		disk.IOPS, disk.MBps = 0, 0
 	}
 	if !SKU(disk.SKU).premium() {

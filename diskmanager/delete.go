@@ -7,6 +7,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Delete removes a disk. An absent disk is no error.
@@ -31,7 +32,7 @@ func (m *Manager) explainDelete(ctx context.Context, id azure.ID, err error) err
 		case fault.Is(readErr, fault.NotFound):
 			return nil
 		case len(disk.Holders) > 0:
-			return fault.Precondition.Errorf("disk %s is attached to %s; it can be deleted once it is detached: %w", id.Name, holdersOf(disk), err)
+			return reason.DiskInUse.Errorf("disk %s is attached to %s; it can be deleted once it is detached: %w", id.Name, holdersOf(disk), err)
 		case kind == fault.NotFound:
 			return fault.Unavailable.Errorf("disk %s may still exist: %w", id.Name, err)
 		}
@@ -61,7 +62,8 @@ func (m *Manager) checkNoSnapshotReads(ctx context.Context, disk azure.ID) error
 		case err != nil:
 			return err
 		case stillCopying(snapshot):
-			return fault.Precondition.Errorf("Azure is still copying it into snapshot %s%s; wait, or delete the snapshot", snapshot.ID.Name, progressOf(snapshot))
+			return reason.CopyRunning.Mark(fault.Precondition.Errorf("Azure is still copying it into snapshot %s%s; wait, or delete the snapshot",
+				snapshot.ID.Name, progressOf(snapshot)))
 		}
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -30,7 +30,7 @@ func (m *Manager) ExplainAttach(ctx context.Context, id azure.ID, refused error)
 	if !found {
 		return refused
 	}
-	return fault.Unavailable.Errorf("instant-access snapshot %s is still being copied from the disk%s, and until then Azure attaches it only in the fault domain "+
+	return reason.CopyRunning.Errorf("instant-access snapshot %s is still being copied from the disk%s, and until then Azure attaches it only in the fault domain "+
 		"where it was; wait, run the pod on its former node, or delete the snapshot: %w", snapshot.ID.Name, progressOf(snapshot), refused)
 }
 
@@ -51,7 +51,7 @@ func (m *Manager) searchSnapshots(ctx context.Context, id azure.ID) bool {
 	if at, _ := m.searched.get(id.Group.Key()); time.Since(at) < searchGap {
 		return false
 	}
-	if disk, err := m.Disk(ctx, id); err != nil || !SKU(disk.SKU).provisioned() {
+	if disk, err := m.Disk(ctx, id); err != nil || !SKU(disk.SKU).Provisioned() {
 		return false
 	}
 	m.searched.put(id.Group.Key(), time.Now())

@@ -19,6 +19,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Options are the operator's choices. The zero value is the default.
@@ -37,13 +38,13 @@ type Config struct {
 	Client *azure.Client
 	// Operations must be the set that attach and detach also use.
 	Operations *inflight.Set
+	Nodes      Nodes
 	// Home, Location and EdgeZone are where disks go unless a request says otherwise.
 	Home     azure.Group
 	Location string
 	EdgeZone azure.ExtendedLocation
 
 	// The rest may be nil.
-	Nodes    Nodes
 	Labels   Labels
 	Recorder cluster.Recorder
 	Logger   *slog.Logger
@@ -115,9 +116,9 @@ func change[T any](ctx context.Context, m *Manager, id azure.ID, what string, ar
 func pollUntil[T any](ctx context.Context, current T, phase string, done func(T) bool, read func(context.Context) (T, error)) (T, error) {
 	const firstGap, longestGap = time.Second, 15 * time.Second
 	for gap := firstGap; !done(current); gap = min(gap*3/2, longestGap) {
-		inflight.SetPhase(ctx, phase)
+		inflight.SetPhase(ctx, reason.DiskChanging, phase)
 		if pause.For(ctx, gap) != nil {
-			return current, fault.Unavailable.Errorf("still %s; retry", phase)
+			return current, reason.DiskChanging.Errorf("still %s; retry", phase)
 		}
 		var err error
 		if current, err = read(ctx); err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Zone is an availability zone. With no Number, it stands for the nodes that are in no zone.
@@ -57,7 +58,8 @@ func (p Placement) choose(sku SKU, near Zone, homeRegion string) (Zone, error) {
 		}
 	}
 	if !p.allows(chosen, sku) {
-		return Zone{}, fault.Exhausted.Errorf("location is %s, but the volume must be reachable from one of the zones %v; change one of the two", chosen.Region, p.Requisite)
+		return Zone{}, reason.WrongZone.Mark(fault.Exhausted.Errorf("location is %s, but the volume must be reachable from one of the zones %v; "+
+			"change one of the two", chosen.Region, p.Requisite))
 	}
 	if sku.ZoneRedundant() {
 		chosen.Number = ""

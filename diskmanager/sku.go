@@ -27,8 +27,8 @@ func (s SKU) Is(name string) bool { return strings.EqualFold(string(s), name) }
 // ZoneRedundant reports whether the disk can be attached in every zone.
 func (s SKU) ZoneRedundant() bool { return strings.HasSuffix(strings.ToUpper(string(s)), "_ZRS") }
 
-// provisioned reports whether performance and sector size are chosen, not set by the size.
-func (s SKU) provisioned() bool { return PremiumV2LRS.Is(string(s)) || UltraSSDLRS.Is(string(s)) }
+// Provisioned reports whether performance and sector size are chosen, not set by the size.
+func (s SKU) Provisioned() bool { return PremiumV2LRS.Is(string(s)) || UltraSSDLRS.Is(string(s)) }
 
 func (s SKU) premium() bool { return PremiumLRS.Is(string(s)) || PremiumZRS.Is(string(s)) }
 
@@ -36,7 +36,7 @@ func (s SKU) sizeRange() (least, most int64) {
 	switch {
 	case UltraSSDLRS.Is(string(s)):
 		return 4, 65536
-	case s.provisioned():
+	case s.Provisioned():
 		return 1, 65536
 	}
 	return 1, 32767
@@ -44,8 +44,8 @@ func (s SKU) sizeRange() (least, most int64) {
 
 const (
 	gib = 1 << 30
-	// uncachedFromGiB is the size from which Azure allows no host caching.
-	uncachedFromGiB = 4096
+	// UncachedFromGiB is the size from which Azure allows no host caching.
+	UncachedFromGiB = 4096
 	// performancePlusGiB is the least size of a disk with performance plus.
 	performancePlusGiB = 513
 	cachingNone        = "None"
@@ -88,7 +88,7 @@ type Performance struct {
 // check refuses settings that the SKU does not have.
 func (p Performance) check(sku SKU) error {
 	switch {
-	case (p.IOPS != 0 || p.MBps != 0) && !sku.provisioned():
+	case (p.IOPS != 0 || p.MBps != 0) && !sku.Provisioned():
 		return fault.Invalid.Errorf("DiskIOPSReadWrite and DiskMBpsReadWrite need %s or %s, not %s", PremiumV2LRS, UltraSSDLRS, sku)
 	case p.Tier != "" && !sku.premium():
 		return fault.Invalid.Errorf("tier needs %s or %s, not %s", PremiumLRS, PremiumZRS, sku)
@@ -116,13 +116,13 @@ func ultraPerformance(sizeGiB int32, iops, mbps int64) (int64, int64) {
 }
 
 // Cacheable reports whether such a disk can use host caching at some size.
-func Cacheable(sku SKU, maxShares int32) bool { return !sku.provisioned() && maxShares <= 1 }
+func Cacheable(sku SKU, maxShares int32) bool { return !sku.Provisioned() && maxShares <= 1 }
 
 // checkAttachable refuses settings that Azure would accept on a disk and then refuse at every attach.
 func checkAttachable(sku SKU, maxShares int32, caching string, accelerated bool) error {
 	cached := caching != "" && caching != cachingNone
 	switch {
-	case cached && sku.provisioned():
+	case cached && sku.Provisioned():
 		return fault.Invalid.Errorf("a %s disk cannot be attached with cachingMode %s; use None", sku, caching)
 	case cached && maxShares > 1:
 		return fault.Invalid.Errorf("a shared disk cannot be attached with cachingMode %s; use None", caching)

@@ -11,6 +11,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Snapshot is a snapshot that has been cut.
@@ -76,7 +77,7 @@ func failureOf(s azure.Snapshot) error {
 	if s.CopyError == "" && (s.State.Is(azure.Succeeded) || !s.State.Settled()) {
 		return nil
 	}
-	return fault.Precondition.Errorf("Azure failed to fill snapshot %s (%s); delete it and take another", s.ID.Name, cmp.Or(s.CopyError, "state "+string(s.State)))
+	return reason.CopyFailed.Errorf("Azure failed to fill snapshot %s (%s); delete it and take another", s.ID.Name, cmp.Or(s.CopyError, "state "+string(s.State)))
 }
 
 func progressOf(s azure.Snapshot) string {
@@ -145,7 +146,7 @@ func (m *Manager) mayCutAgain(ctx context.Context, s azure.Snapshot) (bool, erro
 	if err != nil && !fault.Is(err, fault.NotFound) {
 		return false, fault.Unavailable.Errorf("snapshot %s has failed; %w", s.ID.Name, err)
 	}
-	return err == nil && !SKU(disk.SKU).provisioned(), nil
+	return err == nil && !SKU(disk.SKU).Provisioned(), nil
 }
 
 // snapshotOf is a snapshot in the same place as its disk.
@@ -174,7 +175,7 @@ func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot) (azure.Snapsho
 	case err != nil:
 		return wanted, err
 	case !found && writeErr == nil:
-		return wanted, fault.Unavailable.Errorf("Azure reported snapshot %s as created, but does not show it yet; retry", id.Name)
+		return wanted, reason.AzureViewLags.Errorf("Azure reported snapshot %s as created, but does not show it yet; retry", id.Name)
 	}
 	m.inDoubt.forget(id.Key())
 	if !found {

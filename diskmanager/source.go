@@ -8,6 +8,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // source is what a new disk needs to know of the disk or snapshot that it copies.
@@ -31,7 +32,7 @@ func (m *Manager) readSource(ctx context.Context, id azure.ID) (source, error) {
 	case azure.TypeSnapshot:
 		found, err := m.Snapshot(ctx, id)
 		if err == nil && !found.Ready {
-			err = fault.Unavailable.Errorf("snapshot %s is not ready yet%s; the restore goes ahead when it is", id.Name, progressOf(found.stored))
+			err = reason.CopyRunning.Errorf("snapshot %s is not ready yet%s; the restore goes ahead when it is", id.Name, progressOf(found.stored))
 		}
 		return source{id: id, zone: Zone{Region: found.stored.Location}, bytes: found.SizeBytes, sectorSize: found.stored.LogicalSectorSize, snapshot: found.stored}, err
 	}
@@ -44,7 +45,7 @@ func (s source) adapt(disk *azure.Disk) error {
 		return nil
 	}
 	sku := SKU(disk.SKU)
-	if sku.provisioned() {
+	if sku.Provisioned() {
 		disk.LogicalSectorSize = cmp.Or(disk.LogicalSectorSize, s.sectorSize, 512)
 	}
 	switch {
@@ -54,8 +55,8 @@ func (s source) adapt(disk *azure.Disk) error {
 	case s.sectorSize != 0 && s.sectorSize != sectorSizeOf(*disk):
 		return fault.Invalid.Errorf("the source %s has %d-byte sectors, so its copy must be a %s or %s disk with that LogicalSectorSize",
 			s.id.Name, s.sectorSize, PremiumV2LRS, UltraSSDLRS)
-	case s.id.Type == azure.TypeSnapshot && !copied(s.snapshot) && (!sku.provisioned() || int64(disk.SizeGiB) > ceilGiB(s.bytes)):
-		return fault.Unavailable.Errorf("snapshot %s has only instant access so far%s, which allows no larger size and no other kind of disk; the restore goes ahead when the copy is complete",
+	case s.id.Type == azure.TypeSnapshot && !copied(s.snapshot) && (!sku.Provisioned() || int64(disk.SizeGiB) > ceilGiB(s.bytes)):
+		return reason.CopyRunning.Errorf("snapshot %s has only instant access so far%s, which allows no larger size and no other kind of disk; the restore goes ahead when the copy is complete",
 			s.id.Name, progressOf(s.snapshot))
 	}
 	return nil
@@ -64,7 +65,7 @@ func (s source) adapt(disk *azure.Disk) error {
 // needsStep reports whether a clone must go through a snapshot. Azure copies a
 // disk directly only within its zone, and Ultra and Premium v2 need an incremental source.
 func (s source) needsStep(clone azure.Disk) bool {
-	return s.id.Type == azure.TypeDisk && (s.zone.Number != clone.Zone || SKU(s.disk.SKU).provisioned() || SKU(clone.SKU).provisioned())
+	return s.id.Type == azure.TypeDisk && (s.zone.Number != clone.Zone || SKU(s.disk.SKU).Provisioned() || SKU(clone.SKU).Provisioned())
 }
 
 // cloneStepID names the snapshot between a disk and its clone, so that any retry finds it.
@@ -120,7 +121,7 @@ func (m *Manager) awaitFilled(ctx context.Context, id azure.ID) error {
 	if err == nil {
 		_, err = m.awaitDisk(ctx, disk, "waiting for Azure to fill disk "+id.Name, func(disk azure.Disk) bool {
 			// Its source is deleted next. These SKUs are always filled in the background, so no percentage is no proof.
-			return filled(disk) && (disk.CopyPercent != nil || !SKU(disk.SKU).provisioned())
+			return filled(disk) && (disk.CopyPercent != nil || !SKU(disk.SKU).Provisioned())
 		})
 	}
 	return err

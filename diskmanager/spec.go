@@ -66,7 +66,7 @@ func (m *Manager) complete(spec *Spec) (azure.ID, error) {
 
 func (s *Spec) check() error {
 	switch {
-	case s.LogicalSectorSize != 0 && !s.SKU.provisioned():
+	case s.LogicalSectorSize != 0 && !s.SKU.Provisioned():
 		return fault.Invalid.Errorf("LogicalSectorSize needs %s or %s, not %s", PremiumV2LRS, UltraSSDLRS, s.SKU)
 	case s.EncryptionSetID == "" && s.EncryptionType != "" && s.EncryptionType != platformKey:
 		return fault.Invalid.Errorf("diskEncryptionType %s needs diskEncryptionSetID", s.EncryptionType)
@@ -180,7 +180,7 @@ func (s *Spec) Mismatch(disk azure.Disk) string {
 func ZoneOf(disk azure.Disk) Zone { return Zone{Region: disk.Location, Number: disk.Zone} }
 
 func sectorSizeOf(disk azure.Disk) int32 {
-	if SKU(disk.SKU).provisioned() {
+	if SKU(disk.SKU).Provisioned() {
 		return cmp.Or(disk.LogicalSectorSize, 4096)
 	}
 	return 512

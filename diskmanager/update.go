@@ -10,6 +10,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Expand grows a disk to at least the required size. It never shrinks one.
@@ -24,10 +25,10 @@ func (m *Manager) Expand(ctx context.Context, id azure.ID, capacity Capacity) (a
 			return disk, err
 		}
 		if m.config.OfflineExpansionOnly && len(disk.Holders) > 0 {
-			return disk, fault.Precondition.Errorf("disk %s cannot grow now, since online expansion is switched off; %s", id.Name, detachAdvice(disk))
+			return disk, reason.NeedsDetach.Errorf("disk %s cannot grow now, since online expansion is switched off; %s", id.Name, detachAdvice(disk))
 		}
-		if SKU(disk.SKU).provisioned() && !filled(disk) {
-			return disk, fault.Unavailable.Errorf("disk %s cannot grow until Azure has filled it (%.0f%% copied)", id.Name, *disk.CopyPercent)
+		if SKU(disk.SKU).Provisioned() && !filled(disk) {
+			return disk, reason.CopyRunning.Errorf("disk %s cannot grow until Azure has filled it (%.0f%% copied)", id.Name, *disk.CopyPercent)
 		}
 		if err := m.checkNoSnapshotReads(ctx, id); err != nil {
 			return disk, fault.Unavailable.Errorf("disk %s cannot grow yet: %w", id.Name, err)
@@ -83,15 +84,15 @@ func (m *Manager) checkChange(disk azure.Disk, wanted Change) error {
 	now := SKU(disk.SKU)
 	sku := cmp.Or(wanted.SKU, now)
 	if !sku.Is(disk.SKU) {
-		if now.provisioned() || sku == UltraSSDLRS {
+		if now.Provisioned() || sku == UltraSSDLRS {
 			return fault.Invalid.Errorf("Azure cannot convert %s to %s; clone the volume into the new class instead", now, sku)
 		}
 		if err := m.checkCloudOffers(sku, disk.MaxShares); err != nil {
 			return err
 		}
 	}
-	if wanted.CachingMode != "" && wanted.CachingMode != cachingNone && disk.SizeGiB >= uncachedFromGiB {
-		return fault.Invalid.Errorf("a disk of %d GiB or more cannot be attached with cachingMode %s; use None", uncachedFromGiB, wanted.CachingMode)
+	if wanted.CachingMode != "" && wanted.CachingMode != cachingNone && disk.SizeGiB >= UncachedFromGiB {
+		return fault.Invalid.Errorf("a disk of %d GiB or more cannot be attached with cachingMode %s; use None", UncachedFromGiB, wanted.CachingMode)
 	}
 	accelerated, _ := tags.Find(mergeTags(disk.Tags, wanted.Tags), tags.WriteAccelerator)
 	return cmp.Or(wanted.check(sku), checkAttachable(sku, disk.MaxShares, wanted.CachingMode, strings.EqualFold(accelerated, "true")))
@@ -147,7 +148,7 @@ func (m *Manager) update(ctx context.Context, before azure.Disk, patch azure.Dis
 		}
 	}
 	if !applied(after) {
-		return before, fault.Unavailable.Errorf("Azure reported success, but the disk does not show the change yet; retry")
+		return before, reason.AzureViewLags.Errorf("Azure reported success, but the disk does not show the change yet; retry")
 	}
 	return after, nil
 }
@@ -159,11 +160,7 @@ func (m *Manager) checkNotMoving(ctx context.Context, disk azure.Disk) error {
 		if holder.Type != azure.TypeVM {
 			continue
 		}
-		read := m.client.VM
-		if holder.ScaleSet != "" {
-			read = m.client.ScaleSetVM
-		}
-		vm, err := read(ctx, holder, azure.Model)
+		vm, err := m.config.Nodes.ReadVM(ctx, holder, azure.Model)
 		entry, _ := vm.DataDisk(azure.Volume{Disk: disk.ID})
 		// A VM that is gone, or that belongs to someone else, is none that we detach from.
 		switch {
@@ -185,7 +182,7 @@ func explainUpdate(disk azure.Disk, patch azure.DiskPatch, err error) error {
 	case refused && attached && (patch.SKU != "" || patch.SizeGiB != 0 || patch.Bursting != nil || patch.Tier != ""):
 		return fault.Precondition.Errorf("%w; if Azure needs the disk detached for this, %s", err, detachAdvice(disk))
 	case patch.SizeGiB != 0 && fault.Is(err, fault.Invalid):
-		return fault.OutOfRange.Errorf("%w", err)
+		return reason.SizeOutOfRange.Errorf("%w", err)
 	}
 	return err
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // blockLab is a controller behind gRPC, and an in-memory Azure whose disks hold real bytes.
@@ -62,8 +63,9 @@ func newBlockLab(tb testing.TB, options sim.Options) *blockLab {
 	l.azure, err = azure.NewClient(azure.Options{Endpoint: settings.ResourceManager(), Authorizer: authorizer, Transport: l, Logger: log})
 	l.ok(err)
 	changes := inflight.NewSet()
+	members := vmset.NewMembership(vmset.MembershipConfig{Client: l.azure})
 	disks := diskmanager.New(diskmanager.Config{
-		Client: l.azure, Operations: changes, Home: azure.Group{Subscription: sim.Subscription, Name: sim.Group}, Location: sim.Location,
+		Client: l.azure, Operations: changes, Nodes: members, Home: azure.Group{Subscription: sim.Subscription, Name: sim.Group}, Location: sim.Location,
 	})
 	l.tracker = changedblocks.New(l.azure, disks, log)
 	l.service = NewController(ControllerConfig{DriverName: DefaultName, Disks: disks, Blocks: l.tracker, Logger: log})

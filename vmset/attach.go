@@ -8,10 +8,13 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
+
+// diskChangeTimeout is how long an attach waits for a write to the disk itself.
+const diskChangeTimeout = 2 * time.Minute
 
 // AttachRequest asks for a volume on a node.
 type AttachRequest struct {
@@ -33,7 +36,8 @@ type Attachment struct {
 
 // Attach returns once the volume is on the node. If it is there already, nothing is written.
 func (a *Attacher) Attach(ctx context.Context, want AttachRequest) (Attachment, error) {
-	attachment, err := change(ctx, a, want.Volume, "the attach to node "+strings.ToLower(want.Node), func(ctx context.Context) (Attachment, error) {
+	what := "the attach to node " + strings.ToLower(want.Node)
+	attachment, err := change(ctx, a, want.Volume, what, func(ctx context.Context) (Attachment, error) {
 		return withMember(ctx, a.members, want.Node, true, func(member Member) (Attachment, error) { return a.attach(ctx, member, want) })
 	})
 	if err != nil {
@@ -43,7 +47,8 @@ func (a *Attacher) Attach(ctx context.Context, want AttachRequest) (Attachment, 
 }
 
 func (a *Attacher) attach(ctx context.Context, member Member, want AttachRequest) (Attachment, error) {
-	r := &request{member: member, volume: want.Volume, goal: attached, caching: cmp.Or(want.Caching, azure.CachingReadOnly)}
+	r := newRequest(kindAttach, member, want.Volume)
+	r.caching = cmp.Or(want.Caching, azure.CachingReadOnly)
 	place := a.announce(member)
 	if want.Volume.IsVHD() {
 		return place.submit(ctx, r)
@@ -53,13 +58,13 @@ func (a *Attacher) attach(ctx context.Context, member Member, want AttachRequest
 		place.cancel()
 		return Attachment{}, err
 	}
-	if changing(r.disk) || len(a.rivals(r.disk.Disk, member, want)) > 0 {
+	if changing(r.disk) || len(a.otherHolders(r.disk.Disk, member, want)) > 0 {
 		// This can take long, and must not hold up the node's other disks.
 		place.cancel()
 		if r.disk, err = a.awaitIdleDisk(ctx, want.Volume, r.disk); err != nil {
 			return Attachment{}, err
 		}
-		if err := a.clearRivals(ctx, r.disk.Disk, member, want); err != nil {
+		if err := a.checkHolders(ctx, r.disk.Disk, member, want); err != nil {
 			return Attachment{}, err
 		}
 		place = a.announce(member)
@@ -69,7 +74,7 @@ func (a *Attacher) attach(ctx context.Context, member Member, want AttachRequest
 		// Azure knows of a holder that the disk did not show. Name its node if it shows now.
 		a.placements.distrust(want.Volume)
 		if facts, readErr := a.attachableDisk(ctx, want.Volume); readErr == nil {
-			err = cmp.Or(a.clearRivals(ctx, facts.Disk, member, want), err)
+			err = cmp.Or(a.checkHolders(ctx, facts.Disk, member, want), err)
 		}
 	}
 	return attachment, err
@@ -98,7 +103,7 @@ func (a *Attacher) attachableDisk(ctx context.Context, volume azure.Volume) (dis
 	case facts.missing:
 		return facts, diskGone(volume)
 	case facts.State.Is(azure.Deleting):
-		return facts, fault.Precondition.Errorf("disk %s is being deleted", volume)
+		return facts, reason.DiskDeleting.Errorf("disk %s is being deleted", volume)
 	}
 	return facts, nil
 }
@@ -109,10 +114,10 @@ func changing(disk diskFacts) bool { return disk.State != "" && !disk.State.Sett
 func (a *Attacher) awaitIdleDisk(ctx context.Context, volume azure.Volume, disk diskFacts) (_ diskFacts, err error) {
 	began := time.Now()
 	for reads := 1; err == nil && changing(disk); reads++ {
-		if time.Since(began) >= busyPatience {
-			return disk, fault.Unavailable.Errorf("Azure is still changing the disk (state %s); this clears by itself", disk.State)
+		if time.Since(began) >= diskChangeTimeout {
+			return disk, reason.DiskChanging.Errorf("Azure is still changing the disk (state %s); this clears by itself", disk.State)
 		}
-		inflight.SetPhase(ctx, "waiting for a change to the disk to end")
+		inflight.SetPhase(ctx, reason.DiskChanging, "waiting for a change to the disk to end")
 		if err = pause.For(ctx, watchBackoff.delay(reads)); err == nil {
 			disk, err = a.attachableDisk(ctx, volume)
 		}

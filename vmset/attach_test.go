@@ -308,17 +308,17 @@ func TestLookupsTellAttachedFromAbsentFromUnknown(t *testing.T) {
 
 		pending := w.attaching(coming, node)
 		time.Sleep(time.Second)
-		_, _, err = w.attacher.LUN(w.t.Context(), node.ComputerName, coming)
+		_, err = w.attacher.Attached(w.t.Context(), node.ComputerName, []azure.Volume{coming})
 		w.wantError(err, fault.Unavailable, "could not tell")
 		w.succeeds(pending)
 
 		outage := w.cloud.Inject(sim.Fault{Effect: sim.Refuse{Status: 503}})
-		_, _, err = w.attacher.LUN(w.t.Context(), node.ComputerName, on)
+		_, err = w.attacher.Attached(w.t.Context(), node.ComputerName, []azure.Volume{on})
 		w.wantError(err, fault.Unavailable)
 		outage.Remove()
 
 		w.check(w.cloud.DeleteNode(node.ID))
-		if _, found, err := w.attacher.LUN(w.t.Context(), node.ComputerName, on); found || err != nil {
+		if found, err := w.attacher.Attached(w.t.Context(), node.ComputerName, []azure.Volume{on}); len(found) > 0 || err != nil {
 			w.t.Errorf("a deleted VM gave %v, %v", found, err)
 		}
 	})
@@ -328,7 +328,7 @@ func TestIdleQueuesAreForgotten(t *testing.T) {
 	run(t, func(w *world) {
 		node, disk := w.uniform(), w.disk("data")
 		w.attach(disk, node)
-		time.Sleep(recordLife + time.Minute)
+		time.Sleep(idleQueueLife + time.Minute)
 		w.attacher.mu.Lock()
 		w.atMost("queues", len(w.attacher.queues), 0)
 		w.attacher.mu.Unlock()

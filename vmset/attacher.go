@@ -20,10 +20,12 @@ const (
 	// DefaultForceDetachAfter is far longer than a healthy detach takes, and
 	// shorter than the attacher sidecar's timeout.
 	DefaultForceDetachAfter = 4 * time.Minute
+	// idleQueueLife is how long a queue with no requests keeps what it has learned of its VM.
+	idleQueueLife = 15 * time.Minute
 	// handover is how long the last writes of the process before this one may take to show.
 	handover = 5 * time.Second
-	// diskPatience is how long a call waits for a different change to its disk.
-	diskPatience = 30 * time.Second
+	// otherChangeTimeout is how long a call waits for a different change to its disk.
+	otherChangeTimeout = 30 * time.Second
 )
 
 // Config is what an Attacher is made from.
@@ -63,8 +65,8 @@ type shared struct {
 	routes     *routes
 	sizes      *sizes
 	placements *placements
-	// vouchFrom is when reads can be taken to show all that an earlier process sent.
-	vouchFrom atomic.Pointer[time.Time]
+	// Before trustReadsAfter, a read may miss a write of the previous leader.
+	trustReadsAfter atomic.Pointer[time.Time]
 }
 
 // warn puts an event on a node.
@@ -125,7 +127,7 @@ func NewAttacher(config Config) *Attacher {
 }
 
 // TakeOver says that another process was making changes until now, as when a standby becomes active.
-func (a *Attacher) TakeOver() { a.vouchFrom.Store(new(time.Now().Add(handover))) }
+func (a *Attacher) TakeOver() { a.trustReadsAfter.Store(new(time.Now().Add(handover))) }
 
 // Close stops the queues and waits for them. Writes that Azure has accepted go
 // on there, and the next process finds them by reading the VM.
@@ -136,7 +138,7 @@ func (a *Attacher) Close() {
 	a.workers.Wait()
 }
 
-// announce takes a place in an instance's queue, which it starts if need be.
+// announce takes a place in an instance's queue, whose worker it starts if need be.
 func (a *Attacher) announce(member Member) ticket {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -145,29 +147,39 @@ func (a *Attacher) announce(member Member) ticket {
 	if q == nil {
 		q = &queue{shared: a.shared, id: member.ID, set: member.Set, node: member.Node, arrivals: make(chan struct{}, 1)}
 		a.queues[key] = q
-		if a.lifetime.Err() == nil {
-			a.workers.Go(func() { q.run(a.lifetime, func() bool { return a.retire(key, q) }) })
-		}
 	}
-	return q.announce()
+	place := q.announce()
+	if !q.running && a.lifetime.Err() == nil {
+		q.running = true
+		a.workers.Go(func() { q.run(a.lifetime, func() bool { return a.park(key, q) }) })
+	}
+	return place
 }
 
-// retire removes an idle queue, unless a request has just come.
-func (a *Attacher) retire(key string, q *queue) bool {
+// park lets the worker of an idle queue end, unless a request has just come. The queue itself stays for a while.
+func (a *Attacher) park(key string, q *queue) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.announced > 0 || len(q.inbox) > 0 {
+	if !q.idle() {
 		return false
 	}
-	delete(a.queues, key)
+	q.running = false
+	if q.expiry == nil {
+		q.expiry = time.AfterFunc(idleQueueLife, func() {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			if !q.running && a.queues[key] == q {
+				delete(a.queues, key)
+			}
+		})
+	}
+	q.expiry.Reset(idleQueueLife)
 	return true
 }
 
 // change runs work as the one changing operation on a volume. It outlives ctx, and a retry joins it.
 func change[T any](ctx context.Context, a *Attacher, volume azure.Volume, what string, work func(context.Context) (T, error)) (T, error) {
-	op := inflight.Op{Key: volume.Key(), What: what, Patience: diskPatience}
+	op := inflight.Op{Key: volume.Key(), What: what, Wait: otherChangeTimeout}
 	return inflight.Do(azure.WithPriority(ctx, azure.Urgent), a.changes, op, func(ctx context.Context) (T, error) {
 		defer a.metrics.track()()
 		return work(ctx)

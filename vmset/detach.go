@@ -10,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Detach returns once the volume is not on the node. Its other holders are left alone.
@@ -46,7 +47,7 @@ func (a *Attacher) detach(ctx context.Context, volume azure.Volume, node string)
 
 // detachFrom takes a volume off one VM. It returns a goneError if that VM is gone and the disk is free of it.
 func (a *Attacher) detachFrom(ctx context.Context, member Member, volume azure.Volume) error {
-	_, err := a.announce(member).submit(ctx, &request{member: member, volume: volume, goal: detached})
+	_, err := a.announce(member).submit(ctx, newRequest(kindDetach, member, volume))
 	if gone, ok := errors.AsType[*goneError](err); ok {
 		if err := a.awaitRelease(ctx, volume, *gone); err != nil {
 			return err
@@ -72,14 +73,14 @@ func (a *Attacher) detachByHolder(ctx context.Context, volume azure.Volume, node
 		if holder.Type != azure.TypeVM {
 			continue
 		}
-		vm, err := setOf(a.client, holder).Read(ctx, holder, azure.Model)
-		switch gone := goneness(holder, vm, err); {
+		vm, err := ReadVM(ctx, a.client, holder, azure.Model)
+		switch gone := asGoneError(holder, vm, err); {
 		case gone != nil:
 			err = a.awaitRelease(ctx, volume, *gone)
 		case err != nil:
 			err = fmt.Errorf("could not tell whether VM %s, which holds the disk, is this node: %w", holder, err)
 		case answersTo(vm, node) && !fault.Is(unknown, fault.Precondition):
-			err = a.detachFrom(ctx, a.members.member(node, instanceAt(holder)), volume)
+			err = a.detachFrom(ctx, memberOf(node, instanceAt(holder)), volume)
 		case unknown != nil:
 			err = a.checkOtherNode(ctx, vm, node, unknown)
 		}
@@ -102,7 +103,8 @@ func (a *Attacher) checkOtherNode(ctx context.Context, holder azure.VM, node str
 			return err
 		}
 	}
-	return fault.Precondition.Errorf("could not tell whether VM %s, which holds the disk, is this node; if it is, detach the disk in Azure or delete the VM: %w", holder.ID, unknown)
+	return reason.NodeAmbiguous.Errorf("could not tell whether VM %s, which holds the disk, is this node; "+
+		"if it is, detach the disk in Azure or delete the VM: %w", holder.ID, unknown)
 }
 
 // DetachEverywhere returns once the volume is on no node of this cluster. A VM outside it keeps the disk.
@@ -142,7 +144,7 @@ func (a *Attacher) possibleHolders(ctx context.Context, volume azure.Volume) ([]
 	var members []Member
 	for _, holder := range union(facts.Holders, ours) {
 		if node := nodes[holder.Key()]; node != "" || slices.ContainsFunc(ours, holder.Equal) {
-			members = append(members, a.members.member(cmp.Or(node, holder.ShortName()), instanceAt(holder)))
+			members = append(members, memberOf(cmp.Or(node, holder.ShortName()), instanceAt(holder)))
 		}
 	}
 	return members, nil
@@ -150,12 +152,12 @@ func (a *Attacher) possibleHolders(ctx context.Context, volume azure.Volume) ([]
 
 // membersListing asks every node for a volume that cannot name its holders.
 func (a *Attacher) membersListing(ctx context.Context, volume azure.Volume) ([]Member, error) {
-	all, err := a.members.Read(ctx, Need{})
+	all, err := a.members.Members(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
 	return gather(all, func(member Member) ([]Member, error) {
-		vm, err := member.Set.Read(ctx, member.ID, azure.Model)
+		vm, err := member.Set.Read(ctx, a.client, member.ID, azure.Model)
 		if _, listed := vm.DataDisk(volume); listed {
 			return []Member{member}, nil
 		}

@@ -1,6 +1,8 @@
 package vmset
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
@@ -418,4 +421,72 @@ func TestAttachesAskedForBeforeAListNeedNoReadOfTheirOwn(t *testing.T) {
 			w.t.Errorf("want a read of only the disk that the list showed as held, got %v", reads)
 		}
 	})
+}
+
+func TestAnOldRefusalOfTheActionDoesNotBlockACleanup(t *testing.T) {
+	for _, refusal := range []sim.Refuse{{Status: 400, Code: "SomethingOdd"}, {Status: 403, Code: "AuthorizationFailed"}} {
+		run(t, func(w *world) {
+			w.grant("role")
+			node := w.uniform()
+			w.check(w.cloud.AddGhost(node.ID, sim.DiskID("deleted"), 0))
+			passing := w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.AttachDetach}, Effect: refusal})
+			if w.attaching(w.disk("first"), w.uniform()).wait().err == nil {
+				w.t.Fatal("the attach passed with both routes shut")
+			}
+			passing.Remove()
+			w.attach(w.disk("data"), node)
+		})
+	}
+}
+
+func TestARequestThatNobodyWantsIsNotSent(t *testing.T) {
+	run(t, func(w *world) {
+		node, first, second := w.uniform(), w.disk("first"), w.disk("second")
+		w.onNextWrite(sim.Slow{Takes: time.Minute})
+		running := w.attaching(first, node)
+		time.Sleep(10 * time.Second)
+		member, err := w.members.Lookup(w.t.Context(), node.ComputerName)
+		w.check(err)
+		ctx, cancel := context.WithTimeout(w.t.Context(), time.Second)
+		defer cancel()
+		if _, err := w.attacher.attach(ctx, member, AttachRequest{Volume: second, Node: node.ComputerName}); !errors.Is(err, context.DeadlineExceeded) {
+			w.t.Fatalf("got %v", err)
+		}
+		w.succeeds(running)
+		time.Sleep(time.Minute)
+		w.has(node, first)
+	})
+}
+
+func TestEachWaitAndRefusalHasItsReason(t *testing.T) {
+	for want, scene := range map[reason.Reason]func(*world, azure.Volume) sim.Node{
+		reason.StillRunning: func(w *world, _ azure.Volume) sim.Node { w.onNextWrite(sim.Slow{Takes: time.Hour}); return w.uniform() },
+		reason.AzureThrottled: func(w *world, _ azure.Volume) sim.Node {
+			w.cloud.Inject(sim.Fault{Kinds: sim.VMWrites, Effect: sim.Refuse{Status: 429, RetryAfter: time.Hour}})
+			return w.uniform()
+		},
+		reason.AzureUnreachable: func(w *world, _ azure.Volume) sim.Node {
+			w.cloud.Inject(sim.Fault{Kinds: sim.VMWrites, Effect: sim.Refuse{Status: 503}})
+			return w.uniform()
+		},
+		reason.PermissionDenied: func(w *world, _ azure.Volume) sim.Node { w.cloud.SetRole([]string{"*/read"}, nil); return w.uniform() },
+		reason.DiskInUse:        func(w *world, disk azure.Volume) sim.Node { w.attach(disk, w.uniform()); return w.uniform() },
+		reason.VMGone:           func(*world, azure.Volume) sim.Node { return sim.Node{NodeSpec: sim.NodeSpec{ComputerName: "nobody"}} },
+		reason.WrongZone:        func(w *world, _ azure.Volume) sim.Node { return w.node(sim.NodeSpec{Zone: "2"}) },
+	} {
+		t.Run(string(want), func(t *testing.T) {
+			run(t, func(w *world) {
+				disk := w.disk("data")
+				if want == reason.WrongZone {
+					disk = w.diskOf(sim.DiskSpec{Name: "zonal", Zone: "1"})
+				}
+				node := scene(w, disk)
+				ctx, cancel := context.WithTimeout(w.t.Context(), 10*time.Minute)
+				defer cancel()
+				if _, err := w.attacher.Attach(ctx, AttachRequest{Volume: disk, Node: node.ComputerName}); err == nil || reason.Of(err) != want {
+					w.t.Errorf("got %v", reason.Text(err))
+				}
+			})
+		})
+	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 )
@@ -182,6 +183,9 @@ func (w *world) background(do func(context.Context, *Attacher) (int, error)) *ca
 		defer cancel()
 		c.lun, c.err = do(ctx, attacher)
 		c.took = time.Since(began)
+		if c.err != nil && reason.Of(c.err) == reason.InternalError {
+			w.t.Errorf("an error with no reason: %v", c.err)
+		}
 	}()
 	return c
 }
@@ -381,11 +385,11 @@ func (f *fakeCluster) Record(event cluster.Event) {
 	f.edit(func() { f.events = append(f.events, event) })
 }
 
-func (w *world) warned(node sim.Node, reason string) {
+func (w *world) warned(node sim.Node, why reason.Reason) {
 	w.t.Helper()
 	w.cluster.edit(func() {
-		if !slices.ContainsFunc(w.cluster.events, func(e cluster.Event) bool { return e.Node == node.ComputerName && string(e.Reason) == reason }) {
-			w.t.Errorf("no %s event among %v", reason, w.cluster.events)
+		if !slices.ContainsFunc(w.cluster.events, func(e cluster.Event) bool { return e.Node == node.ComputerName && e.Reason == why }) {
+			w.t.Errorf("no %s event among %v", why, w.cluster.events)
 		}
 	})
 }

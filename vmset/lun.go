@@ -1,9 +1,13 @@
 package vmset
 
-import "time"
+import (
+	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/cluster"
+)
 
 const (
-	lunCount = 64
+	lunCount = cluster.LUNCount
 	// lunRest is how long a freed LUN is avoided. Until then a slow node may still take it for the old disk.
 	lunRest = 5 * time.Minute
 	// unknownOwner stands for a disk that cannot be named, and so equals no other.

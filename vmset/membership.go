@@ -18,6 +18,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -84,7 +85,7 @@ func NewMembership(config MembershipConfig) *Membership {
 func (m *Membership) Close() { m.refresher.running.Close() }
 
 // Lookup finds a node's instance from the cheapest source that has it. It does
-// not check that a provider ID's VM still exists: Exists does. The error is
+// not check that a provider ID's VM still exists: VM does. The error is
 // fault.NotFound only if every source was read and none has the node.
 func (m *Membership) Lookup(ctx context.Context, name string) (Member, error) {
 	return m.lookup(ctx, name, true)
@@ -116,25 +117,22 @@ func (m *Membership) lookup(ctx context.Context, name string, trustMiss bool) (M
 	case !errors.Is(err, errUnmatched):
 		return Member{}, fmt.Errorf("could not tell which VM node %q is: %w", name, err)
 	case clusterErr != nil:
-		return Member{}, fault.Unavailable.Errorf("could not tell which VM node %q is: no VM has that name, and its provider ID could not be read: %w", name, clusterErr)
+		return Member{}, fault.Unavailable.Errorf("could not tell which VM node %q is: no VM has that name, "+
+			"and its provider ID could not be read: %w", name, clusterErr)
 	}
-	return Member{}, fault.NotFound.Errorf("node %q has no provider ID, and no VM in %s has that computer name, name or private IP; "+
+	return Member{}, reason.VMGone.Errorf("node %q has no provider ID, and no VM in %s has that computer name, name or private IP; "+
 		"if its VM is elsewhere, add that group to nodeResourceGroups", name, m.describeScope(node))
 }
 
 func (m *Membership) byProviderID(node cluster.Node) (Member, error) {
 	id, err := azure.ParseProviderID(node.ProviderID)
 	if err != nil {
-		return Member{}, fault.Precondition.Errorf("node %q cannot take Azure disks: %w", node.Name, err)
+		return Member{}, reason.NodeNotInAzure.Errorf("node %q cannot take Azure disks: %w", node.Name, err)
 	}
-	member := m.member(node.Name, instanceAt(id))
+	member := memberOf(node.Name, instanceAt(id))
 	member.byProviderID = true
 	m.remember(member, time.Now())
 	return member, nil
-}
-
-func (m *Membership) member(node string, instance Instance) Member {
-	return Member{Node: node, Instance: instance, Set: setOf(m.config.Client, instance.ID)}
 }
 
 // recall returns an earlier answer. A provider ID is recalled only while the cluster has no newer record.
@@ -169,25 +167,16 @@ func (m *Membership) Evict(name string) {
 	m.evicted[key] = m.refresher.stamp()
 }
 
-// Exists reports whether a node's VM is there now. It is false only if the VM
-// is surely absent: "could not tell" is an error.
-func (m *Membership) Exists(ctx context.Context, name string) (bool, error) {
-	_, err := m.read(ctx, name, azure.Model)
-	if fault.Is(err, fault.NotFound) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
 // ReadVM reads a VM through its VMSet.
 func (m *Membership) ReadVM(ctx context.Context, id azure.ID, depth azure.Depth) (azure.VM, error) {
-	return setOf(m.config.Client, id).Read(ctx, id, depth)
+	return ReadVM(ctx, m.config.Client, id, depth)
 }
 
-// read reads a node's VM, and looks again if a cached match turns out to be stale.
-func (m *Membership) read(ctx context.Context, name string, depth azure.Depth) (azure.VM, error) {
+// VM reads a node's VM, and looks again if a cached match turns out to be stale.
+// The error is fault.NotFound only if the VM is surely absent.
+func (m *Membership) VM(ctx context.Context, name string, depth azure.Depth) (azure.VM, error) {
 	return withMember(ctx, m, name, false, func(member Member) (azure.VM, error) {
-		vm, err := member.Set.Read(ctx, member.ID, depth)
+		vm, err := member.Set.Read(ctx, m.config.Client, member.ID, depth)
 		switch {
 		case fault.Is(err, fault.NotFound):
 			return vm, &goneError{id: member.ID}

@@ -13,44 +13,20 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
-// Need is what a reader demands of the membership.
-type Need struct {
-	// MaxAge is how old a listing may be. Zero asks Azure now.
-	MaxAge time.Duration
-	// Nodes must be in the answer. One that is not in the cached listings causes a refresh.
-	Nodes []string
-}
+// recentListing is the age at which a listing that lacks a disk's holder is made again.
+const recentListing = 10 * time.Second
 
-// Read returns the members whose VMs exist, sorted by node. With a cluster they
-// are its nodes; without, every listed VM under its computer name. A node with a
-// foreign or malformed provider ID is left out, unless it is needed.
-func (m *Membership) Read(ctx context.Context, need Need) ([]Member, error) {
-	fresh := maxAge(need.MaxAge)
-	if need.MaxAge == 0 {
-		fresh = freshness{serial: m.refresher.stamp().serial}
+// Members returns the members whose VMs exist, sorted by node, from listings no older than age. Zero asks Azure now.
+// With a cluster they are its nodes; without, every listed VM under its computer name. A node with a foreign or
+// malformed provider ID is left out.
+func (m *Membership) Members(ctx context.Context, age time.Duration) ([]Member, error) {
+	need := maxAge(age)
+	if age == 0 {
+		need = freshness{serial: m.refresher.stamp().serial}
 	}
-	members, err := m.listMembers(ctx, fresh)
-	if err != nil {
-		return nil, err
-	}
-	missing := slices.DeleteFunc(slices.Clone(need.Nodes), func(name string) bool {
-		return slices.ContainsFunc(members, func(member Member) bool { return strings.EqualFold(member.Node, name) })
-	})
-	slices.Sort(missing)
-	late, err := gather(slices.Compact(missing), func(name string) ([]Member, error) {
-		vm, err := m.read(ctx, name, azure.Model)
-		return []Member{m.member(name, instanceOf(vm, m.config.Tags))}, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	// A needed node may be known to the caller by its VM's name or its IP.
-	members = slices.DeleteFunc(members, func(member Member) bool {
-		return slices.ContainsFunc(late, func(other Member) bool { return other.ID.Equal(member.ID) })
-	})
-	members = append(members, late...)
+	members, err := m.listMembers(ctx, need)
 	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Node, b.Node) })
-	return members, nil
+	return members, err
 }
 
 func (m *Membership) listMembers(ctx context.Context, need freshness) ([]Member, error) {
@@ -65,11 +41,11 @@ func (m *Membership) listMembers(ctx context.Context, need freshness) ([]Member,
 	if err != nil {
 		return nil, err
 	}
-	shelves, err := m.inventory.shelves(ctx, m.groupsFor(nodes...), need)
+	scopes, err := m.inventory.scopes(ctx, m.groupsFor(nodes...), need)
 	if err != nil {
 		return nil, err
 	}
-	found, err := m.inventory.find(ctx, shelves, need, func(instance Instance) bool {
+	found, err := m.inventory.find(ctx, scopes, need, func(instance Instance) bool {
 		return m.config.Cluster == nil || names[instance.ID.Key()] != ""
 	})
 	if err != nil {
@@ -81,7 +57,7 @@ func (m *Membership) listMembers(ctx context.Context, need freshness) ([]Member,
 	for _, instance := range found {
 		name := cmp.Or(names[instance.ID.Key()], defaultNodeName(instance.Instance))
 		if m.evicted[strings.ToLower(name)].serial < instance.asked.serial {
-			members = append(members, m.member(name, instance.Instance))
+			members = append(members, memberOf(name, instance.Instance))
 		}
 	}
 	return members, nil
@@ -138,7 +114,7 @@ func (m *Membership) NodesOf(ctx context.Context, vms []azure.ID) (map[string]st
 		return pickNames(names, vms), err
 	}
 	var picked map[string]string
-	for _, age := range []time.Duration{m.config.MaxAge, unknownMemory} {
+	for _, age := range []time.Duration{m.config.MaxAge, recentListing} {
 		members, err := m.listMembers(ctx, maxAge(age))
 		if err != nil {
 			return nil, fmt.Errorf("list the cluster's VMs: %w", err)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // search finds a node with no provider ID in the listings. It reads as little as it can:
@@ -28,9 +28,9 @@ func (m *Membership) search(ctx context.Context, node cluster.Node, cached fresh
 	now := freshness{serial: began.serial}
 
 	// Errors of the first two steps can wait: the third meets them again if they matter.
-	all, _ := m.inventory.shelves(ctx, m.groupsFor(node), cached)
-	likely := slices.DeleteFunc(slices.Clone(all), func(s shelf) bool { return !s.likelyHolds(node.Name) })
-	plain := slices.DeleteFunc(all, func(s shelf) bool { return s.owner.Name != "" })
+	all, _ := m.inventory.scopes(ctx, m.groupsFor(node), cached)
+	likely := slices.DeleteFunc(slices.Clone(all), func(s listScope) bool { return !s.likelyHolds(node.Name) })
+	plain := slices.DeleteFunc(all, func(s listScope) bool { return s.owner.Name != "" })
 	found, err := m.byName(ctx, node, slices.Concat(likely, plain), cached)
 	if len(found) == 0 && len(likely) > 0 {
 		found, err = m.byName(ctx, node, likely, now)
@@ -51,9 +51,9 @@ func (m *Membership) search(ctx context.Context, node cluster.Node, cached fresh
 }
 
 func (m *Membership) searchEverywhere(ctx context.Context, node cluster.Node, need freshness) ([]listed, error) {
-	shelves, shelvesErr := m.inventory.shelves(ctx, m.groupsFor(node), need)
-	found, nameErr := m.byName(ctx, node, shelves, need)
-	if err := cmp.Or(shelvesErr, nameErr); len(found) > 0 || err != nil {
+	scopes, scopesErr := m.inventory.scopes(ctx, m.groupsFor(node), need)
+	found, nameErr := m.byName(ctx, node, scopes, need)
+	if err := cmp.Or(scopesErr, nameErr); len(found) > 0 || err != nil {
 		return found, err
 	}
 	// Interfaces come last: they need a permission that the driver otherwise does without.
@@ -66,15 +66,15 @@ func (m *Membership) searchEverywhere(ctx context.Context, node cluster.Node, ne
 	if len(ips) == 0 {
 		return nil, nil
 	}
-	owners, ownersErr := m.inventory.ownersOf(ctx, shelves, need, ips)
-	found, err := m.inventory.find(ctx, shelves, need, func(instance Instance) bool { return slices.Contains(owners, instance.ID.Key()) })
+	owners, ownersErr := m.inventory.ownersOf(ctx, scopes, need, ips)
+	found, err := m.inventory.find(ctx, scopes, need, func(instance Instance) bool { return slices.Contains(owners, instance.ID.Key()) })
 	return found, errors.Join(ownersErr, err)
 }
 
 // byName matches on the computer name, which is what a node calls itself, and failing that on the VM's name.
-func (m *Membership) byName(ctx context.Context, node cluster.Node, shelves []shelf, need freshness) ([]listed, error) {
+func (m *Membership) byName(ctx context.Context, node cluster.Node, scopes []listScope, need freshness) ([]listed, error) {
 	hasComputerName := func(instance Instance) bool { return strings.EqualFold(instance.ComputerName, node.Name) }
-	found, err := m.inventory.find(ctx, shelves, need, func(instance Instance) bool {
+	found, err := m.inventory.find(ctx, scopes, need, func(instance Instance) bool {
 		return hasComputerName(instance) || strings.EqualFold(instance.ID.ShortName(), node.Name)
 	})
 	return preferring(found, func(l listed) bool { return hasComputerName(l.Instance) }), err
@@ -84,10 +84,10 @@ func (m *Membership) byName(ctx context.Context, node cluster.Node, shelves []sh
 func (m *Membership) choose(node cluster.Node, found []listed) (Member, error) {
 	found = preferring(found, func(l listed) bool { return !l.deleting })
 	if len(found) > 1 {
-		return Member{}, fault.Precondition.Errorf("both %s and %s match it; give the node a provider ID, or set nodeTags to tell this cluster's VMs apart",
-			found[0].ID, found[1].ID)
+		return Member{}, reason.NodeAmbiguous.Errorf("both %s and %s match it; "+
+			"give the node a provider ID, or set nodeTags to tell this cluster's VMs apart", found[0].ID, found[1].ID)
 	}
-	member := m.member(node.Name, found[0].Instance)
+	member := memberOf(node.Name, found[0].Instance)
 	m.remember(member, found[0].asked.at)
 	return member, nil
 }

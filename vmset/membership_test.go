@@ -56,7 +56,7 @@ func TestListingsMatchComputerNameThenNameThenIP(t *testing.T) {
 		kinds := []PoolKind{PoolUniform, PoolFlexible, PoolAvailabilitySet, PoolStandalone}
 		nodes := everyKind(w)
 		for i, node := range nodes {
-			if member := w.resolves(node.ComputerName, node); member.Kind != kinds[i] || member.VMID != node.VMID {
+			if member := w.resolves(node.ComputerName, node); member.Pool.Kind != kinds[i] || member.VMID != node.VMID {
 				w.t.Errorf("%s is %+v", node.ComputerName, member.Instance)
 			}
 			w.resolves(node.Name, node)
@@ -138,8 +138,8 @@ func TestUnknownNameIsRememberedBriefly(t *testing.T) {
 
 		w.lookupFails("later", fault.NotFound)
 		w.vm(sim.NodeSpec{Name: "later"})
-		if exists, err := w.members.Exists(w.t.Context(), "later"); !exists || err != nil {
-			w.t.Errorf("a remembered miss answered for existence: %v, %v", exists, err)
+		if _, err := w.members.VM(w.t.Context(), "later", azure.Model); err != nil {
+			w.t.Errorf("a remembered miss answered for existence: %v", err)
 		}
 	})
 }
@@ -198,20 +198,19 @@ func TestExistenceHasThreeAnswers(t *testing.T) {
 				w.withoutCluster()
 			}
 			node := w.uniform()
-			if exists, err := w.members.Exists(w.t.Context(), node.ComputerName); !exists || err != nil {
-				w.t.Errorf("a live VM gave %v, %v", exists, err)
+			if vm, err := w.members.VM(w.t.Context(), node.ComputerName, azure.Model); vm.VMID != node.VMID || err != nil {
+				w.t.Errorf("a live VM gave %v, %v", vm, err)
 			}
 			w.check(w.cloud.DeleteNode(node.ID))
 			for _, refusal := range []sim.Refuse{{Status: 500}, {Status: 403}, {Status: 404, Code: "SubscriptionNotFound"}} {
 				injection := w.cloud.Inject(sim.Fault{Effect: refusal})
-				if _, err := w.members.Exists(w.t.Context(), node.ComputerName); err == nil {
+				if _, err := w.members.VM(w.t.Context(), node.ComputerName, azure.Model); err == nil || fault.Is(err, fault.NotFound) {
 					w.t.Errorf("%+v gave an answer", refusal)
 				}
 				injection.Remove()
 			}
-			if exists, err := w.members.Exists(w.t.Context(), node.ComputerName); exists || err != nil {
-				w.t.Errorf("a deleted VM gave %v, %v", exists, err)
-			}
+			_, err := w.members.VM(w.t.Context(), node.ComputerName, azure.Model)
+			w.wantError(err, fault.NotFound)
 		})
 	}
 }
@@ -223,33 +222,33 @@ func TestUnreadableClusterIsNotAbsence(t *testing.T) {
 	})
 }
 
-func TestReadHonoursAgeAndRequiredNodes(t *testing.T) {
+func TestMembersHonourTheAgeAndANewNodeIsFoundAtOnce(t *testing.T) {
 	for _, withCluster := range []bool{false, true} {
 		runWith(t, sim.Options{PageSize: 2, Switches: sim.Switches{EmptyPages: true}}, func(w *world) {
 			w.searchBothGroups(withCluster, nil)
 			everyKind(w)
-			reads := func(need Need, want ...string) {
+			reads := func(age time.Duration, want ...string) {
 				w.t.Helper()
-				members, err := w.members.Read(w.t.Context(), need)
+				members, err := w.members.Members(w.t.Context(), age)
 				w.check(err)
 				var got []string
 				for _, member := range members {
 					got = append(got, member.Node)
 				}
 				if want = append([]string{"alpha", "bravo", "charlie", "delta"}, want...); !slices.Equal(got, want) {
-					w.t.Errorf("%+v gave %v, want %v", need, got, want)
+					w.t.Errorf("%+v gave %v, want %v", age, got, want)
 				}
 			}
-			reads(Need{MaxAge: time.Minute})
-			w.node(sim.NodeSpec{Name: "echo"})
-			reads(Need{MaxAge: time.Minute})
-			reads(Need{MaxAge: time.Minute, Nodes: []string{"echo"}}, "echo")
+			reads(time.Minute)
+			echo := w.node(sim.NodeSpec{Name: "echo"})
+			reads(time.Minute)
+			w.resolves("echo", echo)
 			w.node(sim.NodeSpec{Name: "foxtrot"})
 			time.Sleep(time.Minute + time.Second)
-			reads(Need{MaxAge: time.Minute}, "echo", "foxtrot")
+			reads(time.Minute, "echo", "foxtrot")
 			w.node(sim.NodeSpec{Name: "golf"})
-			reads(Need{}, "echo", "foxtrot", "golf")
-			_, err := w.members.Read(w.t.Context(), Need{MaxAge: time.Minute, Nodes: []string{"nobody"}})
+			reads(0, "echo", "foxtrot", "golf")
+			_, err := w.members.VM(w.t.Context(), "nobody", azure.Model)
 			w.wantError(err, fault.NotFound, "nobody")
 		})
 	}
@@ -260,7 +259,7 @@ func TestBadProviderIDAffectsOnlyItsNode(t *testing.T) {
 		w.uniform()
 		w.cluster.put(cluster.Node{Name: "edge", ProviderID: "aws:///eu-west-1a/i-123"})
 		w.cluster.put(cluster.Node{Name: "broken", ProviderID: "azure:///subscriptions/x"})
-		members, err := w.members.Read(w.t.Context(), Need{})
+		members, err := w.members.Members(w.t.Context(), 0)
 		if err != nil || len(members) != 1 {
 			w.t.Errorf("got %v, %v", members, err)
 		}
@@ -279,7 +278,7 @@ func TestSlowOldListingDoesNotHideANewNode(t *testing.T) {
 		added := w.vm(sim.NodeSpec{Name: "new"})
 		w.resolves("new", added)
 		w.succeeds(slow)
-		members, err := w.members.Read(w.t.Context(), Need{MaxAge: time.Hour})
+		members, err := w.members.Members(w.t.Context(), time.Hour)
 		if err != nil || len(members) != 2 {
 			w.t.Errorf("got %v, %v", members, err)
 		}

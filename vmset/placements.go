@@ -8,6 +8,9 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 )
 
+// placementLife is far longer than a disk's view has been seen to trail.
+const placementLife = 15 * time.Minute
+
 // placements remembers where this process recently put each volume or took it
 // from. A disk's own list of holders can trail that by minutes.
 type placements struct {
@@ -33,7 +36,7 @@ func (p *placements) note(volume azure.Volume, vm azure.ID, state goal) {
 	if now.Sub(p.swept) > time.Minute {
 		p.swept = now
 		maps.DeleteFunc(p.recent, func(_ string, byVM map[string]placement) bool {
-			maps.DeleteFunc(byVM, func(_ string, old placement) bool { return now.Sub(old.at) > recordLife })
+			maps.DeleteFunc(byVM, func(_ string, old placement) bool { return now.Sub(old.at) > placementLife })
 			return len(byVM) == 0
 		})
 	}
@@ -45,7 +48,7 @@ func (p *placements) where(volume azure.Volume, state goal) []azure.ID {
 	defer p.mu.Unlock()
 	var vms []azure.ID
 	for _, seen := range p.recent[volume.Key()] {
-		if seen.state == state && time.Since(seen.at) <= recordLife {
+		if seen.state == state && time.Since(seen.at) <= placementLife {
 			vms = append(vms, seen.vm)
 		}
 	}

@@ -9,16 +9,16 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
 	// A burst is gathered until it has been quiet this long, but no longer than gatherLimit.
 	gatherQuiet = 20 * time.Millisecond
 	gatherLimit = 100 * time.Millisecond
-	// stragglerLimit is how long a batch waits for announced requests whose disks are still being read.
-	stragglerLimit = 2 * time.Second
+	// stragglerTimeout is how long a batch waits for announced requests whose disks are still being read.
+	stragglerTimeout = 2 * time.Second
 	// holdLimit is the longest back-off that a new call sits out. Beyond it, the call gets the last error.
 	holdLimit = 10 * time.Second
 )
@@ -30,6 +30,10 @@ type queue struct {
 	set VMSet
 	// node is where events go.
 	node string
+
+	// running is true while the queue has a worker, and expiry removes one that has none. The Attacher's lock guards both.
+	running bool
+	expiry  *time.Timer
 
 	arrivals chan struct{}
 	mu       sync.Mutex
@@ -47,10 +51,9 @@ type queue struct {
 	permit      *azure.Permit
 	permitRoute azure.Route
 	// failed is the last write, until a read has shown what became of it.
-	failed *failedWrite
-	// lastBlame is the code for which a disk was last singled out, until a write succeeds.
-	lastBlame string
-	fallback  fallback
+	failed   *failedWrite
+	search   bisection
+	fallback fallback
 }
 
 // ticket is a place in the queue for a request that is not ready yet.
@@ -83,8 +86,8 @@ func (t ticket) redeem(requests ...*request) {
 
 // submit hands the request to the queue and waits for its result.
 func (t ticket) submit(ctx context.Context, r *request) (Attachment, error) {
-	r.ctx, r.readsBefore, r.notBefore, r.answer = ctx, t.readsBefore, time.Now(), make(chan result, 1)
-	r.setPhase("queued for VM " + t.queue.id.ShortName())
+	r.ctx, r.readsBefore, r.answer = ctx, t.readsBefore, make(chan result, 1)
+	r.setPhase(reason.StillRunning, "queued for VM "+t.queue.id.ShortName())
 	t.redeem(r)
 	select {
 	case answer := <-r.answer:
@@ -94,32 +97,40 @@ func (t ticket) submit(ctx context.Context, r *request) (Attachment, error) {
 	}
 }
 
-// run is the worker. It ends with ctx, or when retire agrees after a long idle time.
-func (q *queue) run(ctx context.Context, retire func() bool) {
+// run is the worker. It ends with ctx, or when it has nothing to do and park agrees.
+func (q *queue) run(ctx context.Context, park func() bool) {
 	for ctx.Err() == nil {
 		expected := q.takeInbox() > 0 && q.worthReadingAhead()
-		wait, idle := recordLife, true
+		var next time.Time
 		for _, r := range q.open() {
-			wait, idle = min(wait, time.Until(r.notBefore)), false
+			next = earlier(next, r.notBefore)
 		}
-		if idle {
-			q.fallback = fallback{}
-		}
-		if wait <= 0 || expected {
+		if expected || (!next.IsZero() && time.Until(next) <= 0) {
 			q.round(ctx)
 			continue
 		}
-		alarm := time.NewTimer(wait)
-		select {
-		case <-q.arrivals:
-		case <-ctx.Done():
-		case <-alarm.C:
-			if idle && retire() {
+		var alarm <-chan time.Time
+		if next.IsZero() {
+			q.fallback, q.search = fallback{}, bisection{lastCode: q.search.lastCode}
+			if park() {
 				return
 			}
+		} else {
+			alarm = time.After(time.Until(next))
 		}
-		alarm.Stop()
+		select {
+		case <-q.arrivals:
+		case <-alarm:
+		case <-ctx.Done():
+		}
 	}
+}
+
+// idle reports whether no request is on its way.
+func (q *queue) idle() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.announced == 0 && len(q.inbox) == 0
 }
 
 func (q *queue) worthReadingAhead() bool {
@@ -132,7 +143,7 @@ func (q *queue) worthReadingAhead() bool {
 func (q *queue) survive() {
 	if p := recover(); p != nil {
 		q.log.Error("panic", "vm", q.id.ShortName(), "value", p, "stack", string(debug.Stack()))
-		q.each(q.open(), fmt.Errorf("bug in the queue of VM %s: %v", q.id.ShortName(), p), (*request).fail)
+		failAll(q.open(), fmt.Errorf("bug in the queue of VM %s: %v", q.id.ShortName(), p))
 		q.failed = nil
 	}
 }
@@ -146,7 +157,7 @@ func (q *queue) round(ctx context.Context) {
 	if route := q.routes.usual(q.id); q.failed == nil && q.client.ChangesBacklogged(q.id, route) {
 		_ = q.reserve(ctx, route) // A write that needs it asks again.
 	}
-	v, ok := q.observe(ctx)
+	v, ok := q.readUntilUsable(ctx)
 	if !ok {
 		return
 	}
@@ -158,7 +169,7 @@ func (q *queue) round(ctx context.Context) {
 
 // awaitStragglers waits for announced requests. If there is nothing else to do, it waits as long as they take.
 func (q *queue) awaitStragglers(ctx context.Context) {
-	limit := time.NewTimer(stragglerLimit)
+	limit := time.NewTimer(stragglerTimeout)
 	defer limit.Stop()
 	for late := false; q.takeInbox() > 0 && (!late || len(q.open()) == 0); {
 		if late {
@@ -189,47 +200,48 @@ func (q *queue) takeInbox() int {
 func (q *queue) admit(r *request) {
 	// Callers are kept apart by disk, so a request for the same one is the queue's own.
 	if own := q.find(r.volume); own != nil {
-		own.done = true
+		own.moveTo(done)
 	}
-	if known := q.memory.peek(r.volume); known.failing == r.goal && known.notBefore.After(r.notBefore) {
-		if wait := time.Until(known.notBefore); r.goal == attached && wait > holdLimit {
-			r.fail(fault.KindOf(known.lastError).Errorf("%w; not trying again for %v", known.lastError, wait.Round(time.Second)))
+	if known := q.memory.peek(r.volume); known.failing == r.goal() && time.Now().Before(known.notBefore) {
+		if wait := time.Until(known.notBefore); r.goal() == attached && wait > holdLimit {
+			r.fail(fmt.Errorf("%w; not trying again for %v", known.lastError, wait.Round(time.Second)))
 			return
 		}
-		r.notBefore = q.retryTime(r, known.notBefore)
-		r.setPhase("backing off after: " + known.lastError.Error())
+		q.backOff(r, known.notBefore, known.lastError)
 	}
 	q.requests = append(q.requests, r)
 }
 
-// retryTime keeps a back-off from putting off a forced detach.
-func (q *queue) retryTime(r *request, backedOff time.Time) time.Time {
-	if force := forceTime(r, &q.memory, q.forceAfter); force.After(time.Now()) {
-		return earlier(backedOff, force)
+// dropUnwanted ends the requests whose callers have gone. One that Azure may have begun on is seen through.
+func (q *queue) dropUnwanted() {
+	for _, r := range q.open() {
+		if r.ctx != nil && r.ctx.Err() != nil && !r.sent {
+			r.fail(r.ctx.Err())
+		}
 	}
-	return backedOff
 }
 
 // open returns the unanswered requests, oldest first.
 func (q *queue) open() []*request {
-	q.requests = slices.DeleteFunc(q.requests, func(r *request) bool { return r.done })
+	q.requests = slices.DeleteFunc(q.requests, func(r *request) bool { return r.state == done })
 	return slices.Clone(q.requests)
 }
 
 func (q *queue) find(volume azure.Volume) *request {
 	key := volume.Key()
 	for _, r := range q.requests {
-		if !r.done && r.volume.Key() == key {
+		if r.state != done && r.volume.Key() == key {
 			return r
 		}
 	}
 	return nil
 }
 
-func (q *queue) setPhase(phase string) {
+// setPhase tells the callers of every request that is due what the whole queue is waiting for.
+func (q *queue) setPhase(why reason.Reason, phase string) {
 	for _, r := range q.open() {
-		if !time.Now().Before(r.notBefore) {
-			r.setPhase(phase)
+		if r.due(time.Now()) {
+			r.setPhase(why, phase)
 		}
 	}
 }

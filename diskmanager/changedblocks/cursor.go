@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // sector is the size of a blob's page, and of a VHD's footer.
@@ -49,7 +49,7 @@ func (c *cursor) advance(page []azure.ByteRange, last bool) ([]azure.ByteRange, 
 	for _, r := range page {
 		if r.Start < c.latestStart {
 			// A code that asks for a retry would have the caller resume, and keep the gaps.
-			return nil, fault.Precondition.Errorf("Azure listed byte %d after byte %d, so the ranges sent so far may have gaps; %s", r.Start, c.latestStart, readItAll)
+			return nil, reason.NeedsFullBackup.Errorf("Azure listed byte %d after byte %d, so the ranges sent so far may have gaps; %s", r.Start, c.latestStart, readItAll)
 		}
 		c.latestStart = r.Start
 		// Whole sectors can only name more than Azure did.

@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 	closeGrace     = 10 * time.Second
 )
 
-var errClosed = fault.Unavailable.Errorf("the controller is stopping; retry")
+var errClosed = reason.ShuttingDown.Errorf("the controller is stopping; retry")
 
 // grants keeps at most one grant for each snapshot: a second might void the
 // first, and a revocation ends all. One goroutine sees each from start to end.

@@ -10,6 +10,7 @@ import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -54,11 +55,11 @@ func (t *Tracker) exportable(ctx context.Context, id azure.ID) (diskmanager.Snap
 	if err != nil {
 		return snapshot, err
 	}
-	if reason := whyNoExport(snapshot.Stored()); reason != "" {
-		return snapshot, fault.Precondition.Errorf("the blocks of snapshot %s cannot be listed: %s, or %s", id.Name, reason, readItAll)
+	if obstacle := whyNoExport(snapshot.Stored()); obstacle != "" {
+		return snapshot, reason.NeedsFullBackup.Errorf("the blocks of snapshot %s cannot be listed: %s, or %s", id.Name, obstacle, readItAll)
 	}
 	if !snapshot.Complete() {
-		return snapshot, fault.Unavailable.Errorf("Azure has not finished filling snapshot %s, or is changing it; retry when it is done", id.Name)
+		return snapshot, reason.CopyRunning.Errorf("Azure has not finished filling snapshot %s, or is changing it; retry when it is done", id.Name)
 	}
 	return snapshot, nil
 }
@@ -86,13 +87,13 @@ func checkComparable(base, target diskmanager.Snapshot) error {
 	case !sameFamily && !strings.EqualFold(base.SourceVolume, target.SourceVolume):
 		return fault.Invalid.Errorf("they are of different volumes, %s and %s", base.SourceVolume, target.SourceVolume)
 	case !b.Incremental || !t.Incremental:
-		return fault.Precondition.Errorf("Azure tracks changes only between incremental snapshots; make a full backup, and leave incremental on in the snapshot class")
+		return reason.NeedsFullBackup.Errorf("Azure tracks changes only between incremental snapshots; make a full backup, and leave incremental on in the snapshot class")
 	case !sameFamily:
-		return fault.Precondition.Errorf("Azure keeps no common history of them, as after a disk is re-created or a snapshot is copied to another region; make a full backup")
+		return reason.NeedsFullBackup.Errorf("Azure keeps no common history of them, as after a disk is re-created or a snapshot is copied to another region; make a full backup")
 	case base.CutAt.After(target.CutAt) || sizeOf(b) > sizeOf(t):
 		return fault.Invalid.Errorf("the base is the later one; swap them")
 	case sizeOf(b) < sizeOf(t) && sizeOf(b) <= historyBreak && sizeOf(t) >= historyBreak:
-		return fault.Precondition.Errorf("the disk grew to or beyond 4 TiB between them, which ends Azure's record of changes; make a full backup")
+		return reason.NeedsFullBackup.Errorf("the disk grew to or beyond 4 TiB between them, which ends Azure's record of changes; make a full backup")
 	}
 	return nil
 }
@@ -100,7 +101,7 @@ func checkComparable(base, target diskmanager.Snapshot) error {
 // checkBlobSize admits only a blob that is the volume's bytes, with at most a VHD footer after them.
 func checkBlobSize(s azure.Snapshot, blobSize int64) error {
 	if size := sizeOf(s); blobSize != size && blobSize != size+sector {
-		return fault.Precondition.Errorf("snapshot %s has %d bytes, but Azure exports it as %d, in a format whose offsets are not known to be the volume's; %s",
+		return reason.NeedsFullBackup.Errorf("snapshot %s has %d bytes, but Azure exports it as %d, in a format whose offsets are not known to be the volume's; %s",
 			s.ID.Name, size, blobSize, readItAll)
 	}
 	return nil
@@ -111,10 +112,10 @@ func explainListing(snapshots []azure.Snapshot, err error) error {
 	name := snapshots[0].ID.Name
 	switch failure, _ := errors.AsType[*azure.Error](err); failure.Cause {
 	case azure.CauseDenied:
-		return fault.Precondition.Errorf("Azure's storage service refuses this controller the export of snapshot %s (%s, HTTP %d); "+
+		return reason.NeedsFullBackup.Errorf("Azure's storage service refuses this controller the export of snapshot %s (%s, HTTP %d); "+
 			"see that the snapshot's network settings admit the controller, or %s", name, failure.Code, failure.Status, readItAll)
 	case azure.CauseOther:
-		return fault.Precondition.Errorf("listing the ranges of snapshot %s: %w; %s", name, err, readItAll)
+		return reason.NeedsFullBackup.Errorf("listing the ranges of snapshot %s: %w; %s", name, err, readItAll)
 	case azure.CauseNoReply:
 		return fmt.Errorf("listing the ranges of snapshot %s: %w; if this lasts, see that the controller can reach Azure's storage service", name, err)
 	}
@@ -127,7 +128,7 @@ func explainGrant(id azure.ID, err error) error {
 	case !ok || failure.Cause != azure.CauseOther:
 		return fmt.Errorf("getting access to snapshot %s: %w", id.Name, err)
 	case failure.Status == http.StatusBadRequest:
-		return fault.Precondition.Errorf("getting access to snapshot %s: %w; %s", id.Name, err, readItAll)
+		return reason.NeedsFullBackup.Errorf("getting access to snapshot %s: %w; %s", id.Name, err, readItAll)
 	}
 	return fault.Unavailable.Errorf("getting access to snapshot %s: %w; Azure exports %d snapshots of a disk at a time, "+
 		"so retry when other exports have ended", id.Name, err, grantsPerFamily)

@@ -3,6 +3,8 @@ package azure
 import (
 	"net/http"
 	"strings"
+
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Cause is why a request failed, as finely as the driver needs to know.
@@ -52,6 +54,30 @@ const (
 	CauseNeedsDetach
 )
 
+var reasonOfCause = map[Cause]reason.Reason{
+	CauseNoReply:         reason.AzureUnreachable,
+	CauseThrottled:       reason.AzureThrottled,
+	CauseUnauthenticated: reason.SignInFailed,
+	CauseDenied:          reason.PermissionDenied,
+	CauseLinkedDenied:    reason.PermissionDenied,
+	CauseDenyAssignment:  reason.DenyAssignment,
+	CausePolicy:          reason.LockOrPolicy,
+	CauseLocked:          reason.LockOrPolicy,
+	CauseQuota:           reason.QuotaExceeded,
+	CauseNotFound:        reason.NotFound,
+	CauseConcurrent:      reason.AzureBusy,
+	CausePreempted:       reason.AzureBusy,
+	CauseStaleETag:       reason.AzureBusy,
+	CauseVMGoing:         reason.VMGone,
+	CauseHeldElsewhere:   reason.DiskInUse,
+	CauseDiskAttached:    reason.DiskInUse,
+	CauseNeedsDetach:     reason.NeedsDetach,
+	CauseStillDetaching:  reason.AttachBlocked,
+	CauseTooManyDisks:    reason.NodeFull,
+}
+
+// causeOfCode is keyed by Azure's error code, in lower case. To have a new code retried, give it
+// CauseServer here, or CauseConcurrent if it means that something else was running.
 var causeOfCode = map[string]Cause{
 	"authorizationfailed":               CauseDenied,
 	"linkedauthorizationfailed":         CauseLinkedDenied,

@@ -116,7 +116,7 @@ func diskFromSDK(sdk *armcompute.Disk) (Disk, error) {
 		ID:                  id,
 		UniqueID:            value(properties.UniqueID),
 		State:               ProvisioningState(value(properties.ProvisioningState)),
-		Location:            regionName(sdk.Location),
+		Location:            NormalLocation(value(sdk.Location)),
 		Zone:                firstZone(sdk.Zones),
 		SKU:                 string(value(value(sdk.SKU).Name)),
 		SizeGiB:             value(properties.DiskSizeGB),

@@ -1,8 +1,6 @@
 package azure
 
 import (
-	"strings"
-
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 )
 
@@ -27,11 +25,6 @@ func (e ExtendedLocation) toSDK() *armcompute.ExtendedLocation {
 
 func edgeZoneFromSDK(sdk *armcompute.ExtendedLocation) ExtendedLocation {
 	return ExtendedLocation{Name: value(value(sdk).Name), Type: string(value(value(sdk).Type))}
-}
-
-// regionName undoes the display form, "East US 2", that some replies use.
-func regionName(location *string) string {
-	return strings.ToLower(strings.ReplaceAll(value(location), " ", ""))
 }
 
 // sourceOf is the disk or snapshot that a resource is a copy of, or zero.

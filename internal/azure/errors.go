@@ -16,6 +16,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Error is a request that Azure refused, failed or did not answer.
@@ -106,6 +107,33 @@ func (e *Error) Kind() fault.Kind {
 		}
 	}
 	return fault.Unavailable
+}
+
+// Reason is the stable name of the failure.
+func (e *Error) Reason() reason.Reason {
+	if why, ok := reasonOfCause[e.Cause]; ok {
+		return why
+	}
+	switch {
+	case e.Accepted:
+		return reason.AzureFailed
+	case e.Cause == CauseServer:
+		return reason.AzureUnreachable
+	case e.Kind() == fault.Invalid:
+		return reason.InvalidRequest
+	case e.Kind() == fault.Unavailable:
+		return reason.TryAgain
+	}
+	return reason.AzureRefused
+}
+
+// Transient reports whether the same request could succeed later, with nobody's help.
+func (e *Error) Transient() bool {
+	switch e.Cause {
+	case CauseThrottled, CauseNoReply, CausePreempted, CauseConcurrent, CauseStaleETag, CauseVMGoing:
+		return true
+	}
+	return e.Cause == CauseServer && !e.Accepted
 }
 
 // Names reports whether Azure's error points at a resource with this name. It

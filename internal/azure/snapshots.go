@@ -119,7 +119,7 @@ func snapshotFromSDK(sdk *armcompute.Snapshot) (Snapshot, error) {
 	snapshot := Snapshot{
 		ID:                   id,
 		State:                ProvisioningState(value(properties.ProvisioningState)),
-		Location:             regionName(sdk.Location),
+		Location:             NormalLocation(value(sdk.Location)),
 		EdgeZone:             edgeZoneFromSDK(sdk.ExtendedLocation),
 		Source:               sourceOf(creation),
 		SourceText:           value(creation.SourceResourceID),

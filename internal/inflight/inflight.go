@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Set holds the running operations.
@@ -34,17 +34,23 @@ type Op struct {
 	// Args tells apart operations with the same description. A caller joins a
 	// running operation only if What and Args are both equal.
 	Args string
-	// Patience is how long to wait for a different operation on the same key.
-	Patience time.Duration
+	// Wait is how long to wait for a different operation on the same key.
+	Wait time.Duration
 }
 
 type run struct {
 	op      Op
 	started time.Time
-	phase   atomic.Pointer[string]
+	phase   atomic.Pointer[phase]
 	done    chan struct{}
 	value   any
 	err     error
+}
+
+// phase is what an operation is waiting for.
+type phase struct {
+	why  reason.Reason
+	text string
 }
 
 type runKey struct{}
@@ -67,15 +73,15 @@ func (s *Set) Close() {
 // result. The context given to work keeps ctx's values but not its deadline.
 func Do[T any](ctx context.Context, s *Set, op Op, work func(context.Context) (T, error)) (T, error) {
 	var zero T
-	patience := time.NewTimer(op.Patience)
-	defer patience.Stop()
+	wait := time.NewTimer(op.Wait)
+	defer wait.Stop()
 	for {
 		r, err := s.enter(ctx, op, func(ctx context.Context) (any, error) { return work(ctx) })
 		if err != nil {
 			return zero, err
 		}
 		ours := r.op.What == op.What && r.op.Args == op.Args
-		expired := patience.C
+		expired := wait.C
 		if ours {
 			expired = nil
 		}
@@ -86,18 +92,18 @@ func Do[T any](ctx context.Context, s *Set, op Op, work func(context.Context) (T
 				return value, r.err
 			}
 		case <-expired:
-			return zero, fault.Busy.Errorf("another operation is running: %s; retry when it has ended", r)
+			return zero, reason.VolumeBusy.Errorf("another operation is running: %s; retry when it has ended", r)
 		case <-ctx.Done():
-			return zero, fmt.Errorf("%w while waiting for %s; it goes on, and a retry joins it", ctx.Err(), r)
+			return zero, r.reason().Mark(fmt.Errorf("%w while waiting for %s; it goes on, and a retry joins it", ctx.Err(), r))
 		}
 	}
 }
 
 // SetPhase says what the operation running under ctx is waiting for. Callers
 // that give up or are turned away see it in their error.
-func SetPhase(ctx context.Context, phase string) {
+func SetPhase(ctx context.Context, why reason.Reason, text string) {
 	if r, ok := ctx.Value(runKey{}).(*run); ok {
-		r.phase.Store(&phase)
+		r.phase.Store(&phase{why, text})
 	}
 }
 
@@ -109,7 +115,7 @@ func (s *Set) enter(ctx context.Context, op Op, work func(context.Context) (any,
 		return r, nil
 	}
 	if s.lifetime.Err() != nil {
-		return nil, fault.Unavailable.Errorf("the plugin is shutting down")
+		return nil, reason.ShuttingDown.Errorf("the plugin is shutting down")
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -129,7 +135,7 @@ func (s *Set) execute(ctx context.Context, r *run, work func(context.Context) (a
 			r.err = fmt.Errorf("bug in %s: %v\n%s", r.op.What, p, debug.Stack())
 		}
 		if r.err != nil && s.lifetime.Err() != nil {
-			r.err = fault.Unavailable.Errorf("the plugin shut down during %s, whose outcome is unknown; retry", r.op.What)
+			r.err = reason.ShuttingDown.Errorf("the plugin shut down during %s, whose outcome is unknown; retry", r.op.What)
 		}
 		s.mu.Lock()
 		delete(s.running, r.op.Key)
@@ -142,7 +148,14 @@ func (s *Set) execute(ctx context.Context, r *run, work func(context.Context) (a
 func (r *run) String() string {
 	age := time.Since(r.started).Round(100 * time.Millisecond)
 	if phase := r.phase.Load(); phase != nil {
-		return fmt.Sprintf("%s (for %v, now %s)", r.op.What, age, *phase)
+		return fmt.Sprintf("%s (for %v, now %s)", r.op.What, age, phase.text)
 	}
 	return fmt.Sprintf("%s (for %v)", r.op.What, age)
+}
+
+func (r *run) reason() reason.Reason {
+	if phase := r.phase.Load(); phase != nil {
+		return phase.why
+	}
+	return reason.StillRunning
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 func inBubble(t *testing.T, test func(*testing.T, *Set)) {
@@ -25,7 +26,7 @@ func inBubble(t *testing.T, test func(*testing.T, *Set)) {
 func slowly(starts *atomic.Int32) func(context.Context) (int32, error) {
 	return func(ctx context.Context) (int32, error) {
 		n := starts.Add(1)
-		SetPhase(ctx, "sleeping")
+		SetPhase(ctx, reason.VMBusy, "sleeping")
 		return n, pause.For(ctx, time.Minute)
 	}
 }
@@ -53,13 +54,13 @@ func TestDifferentWorkOnOneKeyWaitsItsPatience(t *testing.T) {
 		var starts atomic.Int32
 		go func() { _, _ = Do(t.Context(), s, Op{Key: "disk", What: "the resize", Args: "10"}, slowly(&starts)) }()
 		synctest.Wait()
-		for _, other := range []Op{{Key: "disk", What: "the delete"}, {Key: "disk", What: "the resize", Args: "20", Patience: time.Second}} {
+		for _, other := range []Op{{Key: "disk", What: "the delete"}, {Key: "disk", What: "the resize", Args: "20", Wait: time.Second}} {
 			if _, err := Do(t.Context(), s, other, slowly(&starts)); !fault.Is(err, fault.Busy) || !strings.Contains(err.Error(), "the resize") {
 				t.Errorf("%+v gave %v", other, err)
 			}
 		}
 		began := time.Now()
-		if n, err := Do(t.Context(), s, Op{Key: "disk", What: "the delete", Patience: time.Hour}, slowly(&starts)); n != 2 || err != nil || time.Since(began) <= time.Minute {
+		if n, err := Do(t.Context(), s, Op{Key: "disk", What: "the delete", Wait: time.Hour}, slowly(&starts)); n != 2 || err != nil || time.Since(began) <= time.Minute {
 			t.Errorf("a patient call gave run %d, %v after %v", n, err, time.Since(began))
 		}
 	})

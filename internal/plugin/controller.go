@@ -79,7 +79,7 @@ func NewController(o Options) *Controller {
 		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], SweepGap: o.SweepGap, Logger: log,
 	})
 	c.Health = monitor.New(monitor.Config{
-		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Disks: c.Disks, Inventory: c.inventory,
+		Client: o.Client, Membership: c.Membership, Disks: c.Disks, Inventory: c.inventory,
 		Cluster: o.Placements, Events: o.Events, Logger: log, Metrics: o.Metrics,
 	})
 	c.blocks = changedblocks.New(o.Client, c.Disks, log)

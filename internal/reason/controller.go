@@ -9,6 +9,8 @@ var (
 	// AzureRefused is a request that Azure turned down, and AzureFailed an operation that it began and failed.
 	AzureRefused   = define("AzureRefused", fault.Precondition)
 	AzureFailed    = define("AzureFailed", fault.Unavailable)
+	AzureBusy      = define("AzureBusy", fault.Unavailable)
+	NeedsDetach    = define("NeedsDetach", fault.Precondition)
 	DenyAssignment = define("DenyAssignment", fault.Denied)
 	LockOrPolicy   = define("LockOrPolicy", fault.Precondition)
 	QuotaExceeded  = define("QuotaExceeded", fault.Exhausted)
@@ -16,10 +18,33 @@ var (
 
 // Why an attach or a detach waits or fails.
 var (
-	AttachBlocked = define("AttachBlocked", fault.Unavailable)
+	NodeFull       = define("NodeFull", fault.Exhausted)
+	WrongZone      = define("WrongZone", fault.Precondition)
+	UnsupportedSKU = define("UnsupportedSKU", fault.Precondition)
+	DiskInUse      = define("DiskInUse", fault.Precondition)
+	DiskDeleting   = define("DiskDeleting", fault.Precondition)
+	VMGone         = define("VMGone", fault.NotFound)
+	NodeAmbiguous  = define("NodeAmbiguous", fault.Precondition)
+	NodeNotInAzure = define("NodeNotInAzure", fault.Precondition)
+
+	AttachBlocked   = define("AttachBlocked", fault.Unavailable)
+	AttachStuck     = define("AttachStuck", fault.Unavailable)
+	LUNsClaimed     = define("LUNsClaimed", fault.Unavailable)
+	ExtensionFailed = define("ExtensionFailed", fault.Unavailable)
+	VMBusy          = define("VMBusy", fault.Unavailable)
+	DiskChanging    = define("DiskChanging", fault.Unavailable)
+	DiskNotReleased = define("DiskNotReleased", fault.Unavailable)
+	AzureViewLags   = define("AzureViewLags", fault.Unavailable)
 
 	ForceDetach           = notice("ForceDetach")
 	AbandonedDiskDetached = notice("AbandonedDiskDetached")
+)
+
+// Why a call about a disk or a snapshot waits or fails.
+var (
+	CopyRunning     = define("CopyRunning", fault.Unavailable)
+	CopyFailed      = define("CopyFailed", fault.Precondition)
+	NeedsFullBackup = define("NeedsFullBackup", fault.Precondition)
 )
 
 // The events of a conversion to Premium v2.

@@ -142,6 +142,8 @@ func (c *checker) judge(done *call, during seen) {
 		c.violated("false absence: %s of %s: %v", done.method, done.disk, done.err)
 	case fault.Is(done.err, fault.Exhausted) && !during.fullNode:
 		c.violated("false exhaustion: %v", done.err)
+	case done.err != nil && strings.Contains(done.err.Error(), "bug in "):
+		c.violated("%v", done.err)
 	case done.err != nil:
 	case done.method == publish && c.overtaken[key] == location{done.vmID, done.lun}:
 		// The VM was deleted between Azure's finishing and the answer. The node's check of the VM's ID catches that.

@@ -169,7 +169,7 @@ func (c *chain) vmLink() Link {
 		slots = fmt.Sprintf("%d of %d slots used", len(vm.DataDisks), limit)
 	}
 	healthy := vm.State.Is(azure.Succeeded)
-	return LinkVM.is(okIf(healthy), vm.ID.ShortName(), when(vm.Zone != "", "zone "+vm.Zone), facts.PowerOf(vm), when(!healthy, string(vm.State)), slots).named(vm.ID.String())
+	return LinkVM.is(okIf(healthy), vm.ID.ShortName(), when(vm.Zone != "", "zone "+vm.Zone), powerOf(vm), when(!healthy, string(vm.State)), slots).named(vm.ID.String())
 }
 
 func (c *chain) lunLink() Link {

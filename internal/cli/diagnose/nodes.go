@@ -56,7 +56,7 @@ func Machines(f *facts.Facts, names []string, luns bool) []Machine {
 }
 
 func machineOf(f *facts.Facts, node *facts.Node) Machine {
-	m := Machine{Node: node.Name, Instance: node.VM.Name, Pool: node.VM.ScaleSet, ID: when(!node.VM.IsZero(), node.VM.String())}
+	m := Machine{Node: node.Name, Instance: node.VM.Name, ID: when(!node.VM.IsZero(), node.VM.String())}
 	if len(node.PrivateIPs) > 0 {
 		m.PrivateIP = node.PrivateIPs[0]
 	}
@@ -64,25 +64,13 @@ func machineOf(f *facts.Facts, node *facts.Node) Machine {
 		m.Limit = registration.Limit
 	}
 	vm, presence := f.VMOf(node)
-	switch {
-	case m.Pool != "":
-		m.Kind = vmset.PoolUniform
-	case vm == nil:
-	case !vm.FlexibleSet.IsZero():
-		m.Kind, m.Pool = vmset.PoolFlexible, vm.FlexibleSet.Name
-	case vm.AvailabilitySet != "":
-		m.Kind, m.Pool = vmset.PoolAvailabilitySet, vm.AvailabilitySet
-	default:
-		m.Kind = vmset.PoolStandalone
-	}
+	pool := vmset.Of(node.VM).Pool(node.VM, vm)
+	m.Kind, m.Pool = pool.Kind, pool.Name
 	if vm == nil {
 		m.Power = when(presence == facts.Absent, "gone")
 		return m
 	}
-	m.Zone, m.Power, m.State, m.Size, m.Used = vm.Zone, facts.PowerOf(vm), string(vm.State), vm.Size, new(len(vm.DataDisks))
-	if vm.Runtime != nil && vm.Runtime.Hibernated {
-		m.Power = "hibernated"
-	}
+	m.Zone, m.Power, m.State, m.Size, m.Used = vm.Zone, powerOf(vm), string(vm.State), vm.Size, new(len(vm.DataDisks))
 	if slots := f.SlotsOf(vm); slots > 0 {
 		m.Free = new(max(slots-len(vm.DataDisks), 0))
 	}
@@ -123,4 +111,10 @@ func slotsOf(f *facts.Facts, node *facts.Node, attachments []*facts.Attachment, 
 	}
 	slices.SortStableFunc(slots, func(a, b Slot) int { return a.LUN - b.LUN })
 	return slots
+}
+
+// powerOf is empty for a power state that was not read.
+func powerOf(vm *azure.VM) string {
+	power := vmset.PowerOf(vm)
+	return when(power != vmset.Unreported, string(power))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -16,42 +17,36 @@ const (
 	recent = 10 * time.Minute
 )
 
-var (
-	rpcPrefix = regexp.MustCompile(`^.*?rpc error: code = \w+ desc = `)
-	// The node plugin ends each refusal with its reason.
-	refusalReason = regexp.MustCompile(`\(see (\w+) in docs/data-safety\.md\)`)
-)
+var rpcPrefix = regexp.MustCompile(`^.*?rpc error: code = \w+ desc = `)
 
 // wording drops what the sidecars and the kubelet put before the driver's own words.
 func wording(message string) string { return rpcPrefix.ReplaceAllString(message, "") }
 
-func mentions(message string, cues ...string) bool {
-	return slices.ContainsFunc(cues, func(cue string) bool { return strings.Contains(message, cue) })
-}
+func reasonOf(e facts.Event) reason.Reason { return reason.Reason(e.Reason) }
 
-// obstacleIn reads the controller's error for what only the controller can see: the operator's
-// identity has other rights and budgets. Text picks the advice here, and never justifies a change.
+// obstacleIn reads the reason of the controller's error for what only the controller
+// can see: the operator's identity has other rights and budgets.
 func obstacleIn(link LinkName, message string) *Finding {
 	var f *Finding
-	switch {
-	case mentions(message, "Azure is throttling", "TooManyRequests", "RequestsThrottled"):
+	switch reason.In(message) {
+	case reason.AzureThrottled:
 		f = throttled(link)
-	case mentions(message, "a deny assignment forbids"):
+	case reason.DenyAssignment:
 		f = link.has(LockOrPolicy, "A deny assignment forbids the change, whatever the controller's role.").
 			next("Have its owner lift it. On AKS, set the node resource group's restriction level to Unrestricted; AKS Automatic does not allow that.")
-	case mentions(message, "code = PermissionDenied", "Azure denied", "AuthorizationFailed"):
+	case reason.PermissionDenied:
 		f = link.has(PermissionDenied, "The controller's identity lacks a permission in Azure.").
 			next("Grant it the action that Azure names. The call is then retried, with no restart. This checks the whole role:").run("azdisk preflight --cloud-config azure.json")
-	case mentions(message, "code = Unauthenticated", "did not accept the token", "AADSTS"):
+	case reason.SignInFailed:
 		f = link.has(SignInFailed, "The controller cannot sign in to Azure.").
 			next("Renew the secret, certificate or federated credential in its cloud configuration. It is read again with no restart.")
-	case mentions(message, "ScopeLocked", "RequestDisallowedByPolicy"):
+	case reason.LockOrPolicy:
 		f = link.has(LockOrPolicy, "A management lock or an Azure policy forbids the change.").
 			next("Ask the owner of the lock or policy that Azure names to exempt the cluster's resources.")
-	case mentions(message, "exceeding approved", "QuotaExceeded"):
+	case reason.QuotaExceeded:
 		f = link.has(QuotaExceeded, "The subscription's quota for this kind of disk is used up.").
 			next("Ask Azure for more, or delete disks that nothing needs. This lists them:").run("azdisk audit")
-	case mentions(message, "no answer from Azure", "(HTTP 50"):
+	case reason.AzureUnreachable:
 		f = link.has(AzureUnreachable, "The controller gets no useful answer from Azure.").mayClear("it retries, and succeeds once Azure answers").
 			next("Check Azure's status for the region, and the controller's network and proxy.")
 	default:
@@ -71,7 +66,7 @@ func failedCall(link LinkName, what, message string) *Finding {
 		return f
 	}
 	f := link.has(CallFailed, "The last attempt to %s failed.", what).quoting(wording(message)).next("Act on the error. The controller's log has the whole call.")
-	if !mentions(message, "code = InvalidArgument", "code = FailedPrecondition", "code = OutOfRange", "code = AlreadyExists") {
+	if why := reason.In(message); why == "" || why.Transient() {
 		f.mayClear("Kubernetes retries it")
 	}
 	return f

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/reason"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 func (c *chain) attachmentError() string {
@@ -25,7 +26,7 @@ func (c *chain) heldBack() *Finding {
 
 // budgetWait reports a wait for Azure's budget that has not failed any call.
 func (c *chain) budgetWait() *Finding {
-	if e := latest(c.nodeEvents(), withReason("AzureThrottled")); e.Reason != "" && c.Now.Sub(e.Last) < usualWait {
+	if e := latest(c.nodeEvents(), withReason(string(reason.AzureThrottled))); e.Reason != "" && c.Now.Sub(e.Last) < usualWait {
 		return throttled(LinkAttachment).quoting(e.Message)
 	}
 	return nil
@@ -46,7 +47,7 @@ func (c *chain) checkDetach() *Finding {
 	if f := c.heldBack(); f != nil {
 		return f
 	}
-	if c.node != nil && c.node.OutOfService && c.failoverDecision().Reason == "FencedDetachRefused" {
+	if c.node != nil && c.node.OutOfService && reasonOf(c.failoverDecision()) == reason.FencedDetachRefused {
 		return c.failingOver()
 	}
 	if c.vmPresence() == facts.Absent {
@@ -95,18 +96,20 @@ func (c *chain) misfit() *Finding {
 	if c.disk == nil || c.vm == nil || c.entry != nil && c.vm.State.Is(azure.Succeeded) {
 		return nil
 	}
-	sku, vmName := diskmanager.SKU(c.disk.SKU), c.vm.ID.ShortName()
-	size := c.Sizes[strings.ToLower(c.vm.Size)]
-	switch region := azure.NormalLocation(c.vm.Location); {
-	case c.disk.Location != region:
+	sku, vmName := c.disk.SKU, c.vm.ID.ShortName()
+	switch fit := vmset.FitOf(*c.disk, *c.vm, c.Sizes[strings.ToLower(c.vm.Size)]); fit {
+	case vmset.OtherRegion:
+		region := azure.NormalLocation(c.vm.Location)
 		return LinkVM.has(WrongZone, "The disk is in %s, and VM %s in %s.", c.disk.Location, vmName, region).next("Copy a snapshot of the disk to %s, and restore it there.", region)
-	// That a zonal VM refuses a disk with no zone is only reported, so that takes Azure's word too.
-	case c.disk.Zone != c.vm.Zone && !sku.ZoneRedundant() && ((c.disk.Zone != "" && c.vm.Zone != "") || mentions(strings.ToLower(c.attachmentError()), " zone")):
+	case vmset.OtherZone, vmset.VMHasNoZone, vmset.DiskHasNoZone:
+		if fit != vmset.OtherZone && reason.In(c.attachmentError()) != reason.WrongZone {
+			return nil // These two take Azure's word too.
+		}
 		return LinkVM.has(WrongZone, "The disk is in %s, and VM %s in %s.", zoneName(c.disk.Zone), vmName, zoneName(c.vm.Zone)).
 			next("Run the pod on a node in %s. A static volume needs a nodeAffinity that says so.", zoneName(c.disk.Zone))
-	case diskmanager.UltraSSDLRS.Is(c.disk.SKU) && !c.vm.UltraEnabled:
+	case vmset.UltraNotEnabled:
 		return LinkVM.has(UnsupportedSKU, "The disk is %s, and VM %s does not have Ultra disks enabled.", sku, vmName).next("Run the pod in a pool that has.")
-	case strings.HasPrefix(strings.ToLower(c.disk.SKU), "premium") && size.MaxDataDisks > 0 && !size.PremiumIO:
+	case vmset.PremiumNotSupported:
 		return LinkVM.has(UnsupportedSKU, "The disk is %s, which VM size %s cannot take.", sku, c.vm.Size).next("Run the pod on a size that has Premium storage.")
 	}
 	return nil
@@ -198,7 +201,7 @@ func (c *chain) full() *Finding {
 		return nil
 	}
 	limit := c.SlotsOf(c.vm)
-	if (limit == 0 || len(c.vm.DataDisks) < limit) && !mentions(c.attachmentError(), "of its data disks", "maximum number of data disks") {
+	if (limit == 0 || len(c.vm.DataDisks) < limit) && reason.In(c.attachmentError()) != reason.NodeFull {
 		return nil
 	}
 	known, strangers := map[string]bool{}, 0
@@ -245,12 +248,12 @@ func Disagreement(all *facts.Facts, node *facts.Node, vm *azure.VM, a *facts.Att
 		return nil
 	}
 	var f *Finding
-	switch entry, listed := vm.DataDisk(disk); {
-	case !listed || entry.Leaving:
+	switch how, lun := vmset.LUNsOf(*vm).Compare(disk, a.LUN); how {
+	case vmset.NotOnVM:
 		f = LinkLUN.has(OnlyInKubernetes, "Kubernetes has disk %s attached to node %s, but it was detached from the VM behind its back.", disk.Name(), node.Name).
 			mayClear("the attacher attaches it again within minutes, unless --enable-list-volumes is off")
-	case a.LUN != facts.NoLUN && entry.LUN != a.LUN:
-		f = LinkLUN.has(WrongLUN, "Kubernetes has disk %s at LUN %d of node %s, and Azure at LUN %d.", disk.Name(), a.LUN, node.Name, entry.LUN)
+	case vmset.AtOtherLUN:
+		f = LinkLUN.has(WrongLUN, "Kubernetes has disk %s at LUN %d of node %s, and Azure at LUN %d.", disk.Name(), a.LUN, node.Name, lun)
 	default:
 		return nil
 	}

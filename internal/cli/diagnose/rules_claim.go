@@ -1,8 +1,11 @@
 package diagnose
 
 import (
+	"strings"
+
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 func (c *chain) checkClaim() *Finding {
@@ -20,7 +23,7 @@ func (c *chain) checkClaim() *Finding {
 	case presence == facts.Absent:
 		return LinkClaim.has(ClassMissing, "StorageClass %s does not exist.", c.claim.Class).
 			next("Create that class, or the claim again with one of these:").run("kubectl get storageclass")
-	case mentions(failure, "code = InvalidArgument", "code = OutOfRange"):
+	case reason.In(failure) == reason.InvalidRequest || reason.In(failure) == reason.SizeOutOfRange:
 		return LinkClaim.has(BadParameters, "The claim, or its class %s, asks for a disk that cannot be made.", c.claim.Class).quoting(wording(failure)).
 			next("Correct it. A class's parameters cannot be edited, so delete the class and create it again.")
 	case failure != "":
@@ -59,21 +62,22 @@ func (c *chain) checkScheduling() *Finding {
 	if c.pod == nil || c.nodeName != "" {
 		return nil
 	}
-	switch reason := c.pod.Unschedulable; {
-	case reason == "":
+	// The scheduler gives its cause only in words.
+	switch message := c.pod.Unschedulable; {
+	case message == "":
 		return LinkPod.has(Unschedulable, "The scheduler has not placed the pod yet.").mayClear("if the scheduler is running").next("Wait.")
-	case mentions(reason, "exceed max volume count"):
-		return LinkPod.has(NodeFull, "The nodes that could take the pod have no free disk slot.").quoting(reason).
+	case strings.Contains(message, "exceed max volume count"):
+		return LinkPod.has(NodeFull, "The nodes that could take the pod have no free disk slot.").quoting(message).
 			next("Add a node, or use a size with more slots. This shows the free ones:").run("azdisk nodes")
-	case mentions(reason, "volume node affinity conflict", "PersistentVolume's node affinity"):
+	case strings.Contains(message, "volume node affinity conflict"), strings.Contains(message, "PersistentVolume's node affinity"):
 		zone := "the disk's zone"
 		if c.disk != nil {
 			zone = zoneName(c.disk.Zone)
 		}
-		return LinkPod.has(WrongZone, "No node that could take the pod is in %s, where the disk is.", zone).quoting(reason).
+		return LinkPod.has(WrongZone, "No node that could take the pod is in %s, where the disk is.", zone).quoting(message).
 			next("Add or free a node there, or restore a snapshot of the disk in another zone.")
 	default:
-		return LinkPod.has(Unschedulable, "No node can take the pod, for reasons other than its disk.").quoting(reason).next("Act on the scheduler's message.")
+		return LinkPod.has(Unschedulable, "No node can take the pod, for reasons other than its disk.").quoting(message).next("Act on the scheduler's message.")
 	}
 }
 

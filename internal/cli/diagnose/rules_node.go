@@ -7,6 +7,8 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/reason"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // checkNode leaves a detach to its own rule: that needs no working node.
@@ -15,12 +17,6 @@ func (c *chain) checkNode() *Finding {
 		return nil
 	}
 	return c.checkMachine()
-}
-
-// PoweredOff reports whether a VM surely runs nothing, and holds no writes in memory. A hibernated one does.
-func PoweredOff(vm *azure.VM) bool {
-	power := facts.PowerOf(vm)
-	return (power == "stopped" || power == "deallocated") && !vm.Runtime.Hibernated
 }
 
 func (c *chain) checkMachine() *Finding {
@@ -38,7 +34,7 @@ func (c *chain) checkMachine() *Finding {
 		return vmGone(node)
 	case c.vm != nil && c.vm.State.Is(azure.Deleting):
 		return LinkVM.has(VMGone, "VM %s is being deleted.", node.VM.ShortName()).mayClear("the cloud provider then removes the Node, and its pods move").next("Wait.")
-	case PoweredOff(c.vm):
+	case vmset.PowerOf(c.vm).Off():
 		return c.nodeDown()
 	case !node.Ready && !c.Guessed:
 		return LinkNode.has(NodeCutOff, "Node %s is not ready, but its VM %s, so it may still be writing to its disks.", node.Name, powerPhrase(c.vm)).
@@ -49,13 +45,14 @@ func (c *chain) checkMachine() *Finding {
 }
 
 func powerPhrase(vm *azure.VM) string {
-	switch {
-	case facts.PowerOf(vm) == "":
+	switch power := vmset.PowerOf(vm); power {
+	case vmset.Unreported:
 		return "could not be seen to be off"
-	case vm.Runtime.Hibernated:
+	case vmset.Hibernated:
 		return "is only hibernated"
+	default:
+		return "is " + string(power)
 	}
-	return "is " + vm.Runtime.Power
 }
 
 func vmGone(node *facts.Node) *Finding {
@@ -72,7 +69,7 @@ func (c *chain) nodeDown() *Finding {
 		f.since(c.node.Since)
 	}
 	decision := c.failoverDecision()
-	if decision.Reason == "FenceLimitReached" {
+	if reasonOf(decision) == reason.FenceLimitReached {
 		f.mayClear("the controller fences it once fewer nodes are fenced")
 	}
 	return f.quoting(decision.Message)
@@ -81,14 +78,14 @@ func (c *chain) nodeDown() *Finding {
 // failoverDecision is the latest word of the controller's failover loop on the node's present outage.
 func (c *chain) failoverDecision() facts.Event {
 	return latest(c.EventsOn("Node", "", c.nodeName, ""), func(e facts.Event) bool {
-		return strings.Contains(strings.ToLower(e.Reason), "fenc") && !e.Last.Before(c.node.Since)
+		return slices.Contains(reason.Failover, reasonOf(e)) && !e.Last.Before(c.node.Since)
 	})
 }
 
 func (c *chain) failingOver() *Finding {
 	f := LinkNode.has(FailingOver, "Node %s is tainted out of service, so its pods are deleted and its disks detached.", c.nodeName).
 		quoting(cmp.Or(c.failoverDecision().Message, c.node.Annotations[c.Driver+"/fenced"]))
-	if c.vm != nil && facts.PowerOf(c.vm) != "" && !PoweredOff(c.vm) {
+	if power := vmset.PowerOf(c.vm); power != vmset.Unreported && !power.Off() {
 		f.Summary += " But its VM " + powerPhrase(c.vm) + "."
 		return f.mayClear("the controller removes a taint of its own once the node is back and its old attachments are gone").
 			next("If you set the taint, power the VM off or remove the taint: a disk taken from a running VM loses writes.")
@@ -111,9 +108,9 @@ func (c *chain) failedVM() *Finding {
 
 func vmFailed(vm *azure.VM) *Finding {
 	f := LinkVM.has(VMFailed, "VM %s is in the Failed state.", vm.ID.ShortName()).mayClear("the next attach or detach writes to it again")
-	if vm.ID.ScaleSet != "" {
+	if pool := vmset.Of(vm.ID).Pool(vm.ID, vm); pool.Kind == vmset.PoolUniform {
 		return f.next("If it stays so, drain the node and replace the instance. Azure's reason is in:").
-			run("az vmss get-instance-view --subscription", vm.ID.Group.Subscription, "-g", vm.ID.Group.Name, "-n", vm.ID.ScaleSet, "--instance-id", vm.ID.Name)
+			run("az vmss get-instance-view --subscription", vm.ID.Group.Subscription, "-g", vm.ID.Group.Name, "-n", pool.Name, "--instance-id", vm.ID.Name)
 	}
 	return f.next("If it stays so, drain the node, since this can restart it, and have Azure apply the VM again:").run("az vm reapply --ids", vm.ID.String())
 }
@@ -171,24 +168,22 @@ func (c *chain) checkMount() *Finding {
 	return c.inProgress(f, "that takes seconds")
 }
 
-// lastingRefusals wait for an operator. The node's other refusals can end with nobody's help.
-var lastingRefusals = []string{"NotBlank", "NotNew", "WrongFilesystemType", "FilesystemDamaged", "NotStaged", "BrokenMount", "StillPublished", "UnreadableRecord"}
-
 // nodeReport reads the node plugin's words, from its own event or the kubelet's.
 func (c *chain) nodeReport(e facts.Event) *Finding {
 	message := wording(e.Message)
 	if c.aboutDisk(e) {
 		_, message, _ = strings.Cut(e.Message, ": ")
 	}
-	if match := refusalReason.FindStringSubmatch(message); match != nil {
-		f := LinkMount.has(NodeRefused, "The node refuses the device, to keep data safe: %s.", match[1]).quoting(message).
-			next("Follow %s in docs/data-safety.md. Do not format or detach the disk by hand.", match[1])
-		if !slices.Contains(lastingRefusals, match[1]) {
+	why := cmp.Or(reason.In(message), reasonOf(e))
+	if slices.Contains(reason.NodeRefusals, why) {
+		f := LinkMount.has(NodeRefused, "The node refuses the device, to keep data safe: %s.", why).quoting(message).
+			next("Follow %s in %s. Do not format or detach the disk by hand.", why, reason.Manual)
+		if why.Transient() {
 			f.mayClear("the kubelet retries, and the node looks again each time")
 		}
 		return f
 	}
-	if e.Reason == "SlowJob" || (mentions(message, "(fsck)", "(mkfs)", "growing the filesystem") && mentions(message, " so far")) {
+	if why == reason.SlowJob {
 		return LinkMount.has(SlowFilesystemJob, "The node is checking, formatting or growing the filesystem.").quoting(message).
 			clears("the pod starts when that ends").next("Wait. Deleting the pod or the plugin only starts it again.")
 	}
@@ -215,12 +210,12 @@ func (c *chain) checkUnmount() *Finding {
 }
 
 // healthSteps are the next steps for the reasons with which the driver reports a volume that broke while in use.
-var healthSteps = map[string]string{
-	"BrokenMount":        "Stop its pods until the volume is unmounted, then start them.",
-	"NotStaged":          "Stop its pods until the volume is unmounted, then start them.",
-	"DeviceChanged":      "Stop its pods at once: they may be writing to another disk.",
-	"FilesystemReadOnly": "Stop its pods until the volume is unmounted, then start them.",
-	"FilesystemErrors":   "Take a snapshot, then have the filesystem checked, as docs/health.md says.",
+var healthSteps = map[reason.Reason]string{
+	reason.BrokenMount:        "Stop its pods until the volume is unmounted, then start them.",
+	reason.NotStaged:          "Stop its pods until the volume is unmounted, then start them.",
+	reason.DeviceChanged:      "Stop its pods at once: they may be writing to another disk.",
+	reason.FilesystemReadOnly: "Stop its pods until the volume is unmounted, then start them.",
+	reason.FilesystemErrors:   "Take a snapshot, then have the filesystem checked, as docs/health.md says.",
 }
 
 // checkHealth reads the node's health events, which it repeats every five minutes while they hold.
@@ -228,12 +223,12 @@ func (c *chain) checkHealth() *Finding {
 	events := c.claimEvents()
 	report := latest(events, func(e facts.Event) bool {
 		recovery := latest(events, func(other facts.Event) bool {
-			return other.Reason == "VolumeRecovered" && mentions(other.Message, e.Reason)
+			return reasonOf(other) == reason.VolumeRecovered && strings.HasPrefix(other.Message, e.Reason+" ")
 		})
-		return healthSteps[e.Reason] != "" && c.Now.Sub(e.Last) < recent && !recovery.Last.After(e.Last)
+		return healthSteps[reasonOf(e)] != "" && c.Now.Sub(e.Last) < recent && !recovery.Last.After(e.Last)
 	})
 	if report.Reason == "" {
 		return nil
 	}
-	return LinkMount.has(Unhealthy, "The volume has broken while in use: %s.", report.Reason).quoting(report.Message).since(report.First).next("%s", healthSteps[report.Reason])
+	return LinkMount.has(Unhealthy, "The volume has broken while in use: %s.", report.Reason).quoting(report.Message).since(report.First).next("%s", healthSteps[reasonOf(report)])
 }

@@ -198,11 +198,3 @@ func (f *Facts) EventsOn(kind, namespace, name, uid string) []Event {
 	slices.SortStableFunc(events, func(a, b Event) int { return b.Last.Compare(a.Last) })
 	return events
 }
-
-// PowerOf returns a VM's power state, or "" if it was not read.
-func PowerOf(vm *azure.VM) string {
-	if vm == nil || vm.Runtime == nil {
-		return ""
-	}
-	return vm.Runtime.Power
-}

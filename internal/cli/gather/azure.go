@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/vmsize"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // maxSecondLooks is how many resources that a listing lacks are asked for one by one. A listing
@@ -60,10 +61,7 @@ func (g *gatherer) readVMs(ctx context.Context, ids []azure.ID) {
 
 // ReadVM reads a VM of either kind, with what its host reports.
 func (s Sources) ReadVM(ctx context.Context, id azure.ID) (azure.VM, error) {
-	if id.ScaleSet != "" {
-		return s.Azure.ScaleSetVM(ctx, id, azure.WithRuntime)
-	}
-	return s.Azure.VM(ctx, id, azure.WithRuntime)
+	return vmset.ReadVM(ctx, s.Azure, id, azure.WithRuntime)
 }
 
 func (g *gatherer) nodeVMs() (ids []azure.ID) {
@@ -155,22 +153,22 @@ func confirmAbsent[T any](table *facts.Table[T], wanted []azure.ID, listed func(
 
 // listVMs reads the nodes' VMs, with one listing for each scale set and each group.
 func (l *lister) listVMs(ctx context.Context, depth azure.Depth) {
-	shelf := func(id azure.ID) string { return id.Group.Key() + "/" + strings.ToLower(id.ScaleSet) }
+	scope := func(id azure.ID) string { return id.Group.Key() + "/" + strings.ToLower(id.ScaleSet) }
 	wanted, isNode, listed, withPlainVMs := l.nodeVMs(), map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, id := range wanted {
 		isNode[id.Key()] = true
 	}
 	for _, id := range wanted {
-		if _, tried := listed[shelf(id)]; tried {
+		if _, tried := listed[scope(id)]; tried {
 			continue
 		}
-		listed[shelf(id)] = drain(ctx, l, "VMs", func(ctx context.Context) iter.Seq2[azure.VM, error] { return l.survey.Siblings(ctx, id, depth) },
+		listed[scope(id)] = drain(ctx, l, "VMs", func(ctx context.Context) iter.Seq2[azure.VM, error] { return l.survey.Siblings(ctx, id, depth) },
 			func(vm *azure.VM) {
 				if isNode[vm.ID.Key()] {
 					l.VMs.Put(vm.ID.Key(), vm)
 				}
 			})
-		if id.ScaleSet == "" && depth == azure.WithRuntime {
+		if !vmset.Of(id).ListsRuntime() && depth == azure.WithRuntime {
 			withPlainVMs[strings.ToLower(id.Group.Subscription)] = true
 		}
 	}
@@ -182,7 +180,7 @@ func (l *lister) listVMs(ctx context.Context, depth azure.Depth) {
 				}
 			})
 	}
-	confirmAbsent(&l.VMs, wanted, func(id azure.ID) bool { return listed[shelf(id)] }, func(ids []azure.ID) { l.readVMs(ctx, ids) })
+	confirmAbsent(&l.VMs, wanted, func(id azure.ID) bool { return listed[scope(id)] }, func(ids []azure.ID) { l.readVMs(ctx, ids) })
 }
 
 // listDisks reads every disk of the groups, and so the wanted ones.

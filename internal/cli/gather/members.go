@@ -55,6 +55,9 @@ func (s Sources) membership(f *facts.Facts, within cluster.View) *vmset.Membersh
 	return vmset.NewMembership(vmset.MembershipConfig{Client: s.Azure, Cluster: within, Groups: s.NodeGroups(f), Tags: s.Cloud.NodeTags})
 }
 
+// Membership returns the controller's own membership for the nodes in f. Close it after use.
+func (s Sources) Membership(f *facts.Facts) *vmset.Membership { return s.membership(f, view{f}) }
+
 // NodeGroups returns the resource groups in which the controller seeks nodes, the cluster's own first.
 func (s Sources) NodeGroups(f *facts.Facts) (groups []azure.Group) {
 	if f.Home.Name != "" {
@@ -67,7 +70,7 @@ func (s Sources) NodeGroups(f *facts.Facts) (groups []azure.Group) {
 
 // Attacher returns the controller's own attacher for the nodes in f. It fills in the parts of config, which need hold only choices.
 func (s Sources) Attacher(f *facts.Facts, config vmset.Config) (_ *vmset.Attacher, stop func()) {
-	config.Client, config.Cluster, config.Membership, config.Changes = s.Azure, view{f}, s.membership(f, view{f}), inflight.NewSet()
+	config.Client, config.Cluster, config.Membership, config.Changes = s.Azure, view{f}, s.Membership(f), inflight.NewSet()
 	attacher := vmset.NewAttacher(config)
 	return attacher, func() { config.Changes.Close(); attacher.Close(); config.Membership.Close() }
 }
@@ -103,7 +106,7 @@ func (g *gatherer) identifyNodes(ctx context.Context) {
 	g.findHome()
 	ctx, more, done := g.patiently(ctx)
 	defer done()
-	members := g.membership(g.Facts, view{g.Facts})
+	members := g.Membership(g.Facts)
 	defer members.Close()
 	for _, node := range g.Facts.Nodes.All() {
 		if !node.VM.IsZero() || node.NoVM != "" || (node.ProviderID == "" && !g.needHome()) {
@@ -129,7 +132,7 @@ func (g *gatherer) guessNodes(ctx context.Context) {
 	defer done()
 	members := g.membership(g.Facts, nil)
 	defer members.Close()
-	all, err := members.Read(ctx, vmset.Need{})
+	all, err := members.Members(ctx, 0)
 	g.failAzure(ctx, "VMs", err)
 	for _, member := range all {
 		g.Guessed = true

@@ -72,9 +72,10 @@ func NewTrial(sources gather.Sources, f *facts.Facts, nodeName string, traffic *
 
 // Run creates, moves and deletes the disks. When ctx ends, it goes straight on to clean up.
 func (t *Trial) Run(ctx context.Context) []Check {
-	changes := inflight.NewSet()
+	changes, members := inflight.NewSet(), t.sources.Membership(t.facts)
+	defer members.Close()
 	disks := diskmanager.New(diskmanager.Config{
-		Client: t.sources.Azure, Operations: changes, Home: t.facts.Home, Location: azure.NormalLocation(t.vm.Location),
+		Client: t.sources.Azure, Operations: changes, Nodes: members, Home: t.facts.Home, Location: azure.NormalLocation(t.vm.Location),
 		EdgeZone: azure.ExtendedLocation{Name: t.sources.Cloud.ExtendedLocationName, Type: t.sources.Cloud.ExtendedLocationType},
 	})
 	defer disks.Close()

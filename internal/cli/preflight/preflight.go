@@ -15,6 +15,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 	"github.com/azdisk/azdisk-csi/internal/cli/gather"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // Status is how a check came out.
@@ -136,10 +137,7 @@ func (r *run) needs(group azure.Group, holdsDisks bool) (needs [][2]string) {
 		}
 	}
 	for _, node := range r.Facts.Nodes.All() {
-		kind := "virtualMachines/"
-		if node.VM.ScaleSet != "" {
-			kind = "virtualMachineScaleSets/virtualMachines/"
-		}
+		kind := vmset.Of(node.VM).ResourceType() + "/"
 		if read := [2]string{kind + "read"}; node.VM.Group.Key() == group.Key() && !slices.Contains(needs, read) {
 			needs = append(needs, read, [2]string{kind + "attachDetachDataDisks/action", kind + "write"}, [2]string{"locations/operations/read"})
 		}
@@ -224,9 +222,8 @@ func (r *run) checkSKUs(location string, offered []string) {
 		}
 		vms := r.VMs.All()
 		unfit := slices.DeleteFunc(slices.Clone(vms), func(vm *azure.VM) bool {
-			size, known := r.Sizes[strings.ToLower(vm.Size)]
-			premium := strings.HasPrefix(strings.ToLower(string(sku)), "premium")
-			return (!premium || !known || size.PremiumIO) && (!diskmanager.UltraSSDLRS.Is(string(sku)) || vm.UltraEnabled)
+			fit := vmset.FitOf(azure.Disk{SKU: string(sku)}, *vm, r.Sizes[strings.ToLower(vm.Size)])
+			return fit != vmset.UltraNotEnabled && fit != vmset.PremiumNotSupported
 		})
 		if !slices.ContainsFunc(offered, sku.Is) {
 			r.add("SKU", Fail, "StorageClass %s asks for %s, which %s does not offer", class.Name, sku, location)

@@ -106,7 +106,7 @@ func whyNotDetach(f *facts.Facts, node *facts.Node, vm *azure.VM, disk azure.Vol
 		return "pod " + facts.Key(pod.Namespace, pod.Name) + " on that node uses it"
 	case !vm.State.Settled():
 		return "Azure is changing the VM; try again when that has ended"
-	case diagnose.PoweredOff(vm):
+	case vmset.PowerOf(vm).Off():
 		return ""
 	case !node.Ready:
 		return "the node is not ready and its VM is not off, so it may have the disk mounted"

@@ -10,6 +10,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/reason"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // confirmGoneAfter separates the two reads that must both miss a VM.
@@ -29,16 +30,16 @@ func (f *Fencer) judge(ctx context.Context, c *nodeCase) decision {
 	if err != nil {
 		return decision{reason.NodeNotFenced, "The node is not ready, but has no Azure provider ID to tell which VM it is", err}
 	}
-	state, err := ReadState(ctx, f.Client, id)
+	state, err := f.readPower(ctx, id)
 	goneBefore := c.seenGone
-	c.seenGone = state == Gone
+	c.seenGone = state == vmset.Gone
 	finding := fmt.Sprintf("VM %s is %s", id.ShortName(), state)
 	switch {
 	case err != nil:
 		return decision{reason.NodeNotFenced, "The node is not ready, but Azure cannot tell the state of VM " + id.ShortName(), err}
 	case !state.Off():
 		return decision{reason: reason.NodeNotFenced, message: "The node is not ready, but " + finding + " and may still use its disks"}
-	case state == Gone && !goneBefore:
+	case state == vmset.Gone && !goneBefore:
 		c.due = time.Now().Add(confirmGoneAfter)
 		return decision{}
 	case f.ReportOnly:
@@ -138,13 +139,13 @@ func (f *Fencer) nodeName(ctx context.Context, nodeID string, vm azure.ID) (stri
 }
 
 func (f *Fencer) checkIdle(ctx context.Context, node string, vm azure.ID) error {
-	state, err := ReadState(ctx, f.Client, vm)
+	state, err := f.readPower(ctx, vm)
 	switch {
 	case err != nil:
 		return fmt.Errorf("the state of VM %s could not be read: %w", vm.ShortName(), err)
 	case state.Off():
 		return nil
-	case state != Running:
+	case state != vmset.Running:
 		return fmt.Errorf("VM %s is %s", vm.ShortName(), state)
 	}
 	// The VM has started again, and only its kubelet knows what it has mounted since.

@@ -60,8 +60,9 @@ type Disk struct {
 // VM is what is kept of a VM.
 type VM struct {
 	Failed bool
-	// LUNs has the LUN of each data disk, by the volume's Key.
-	LUNs map[string]int
+	LUNs   vmset.LUNs
+	// leaving holds the Key of each disk whose detach has begun. The VM still has it.
+	leaving []string
 }
 
 // Inventory is safe for concurrent use.
@@ -183,9 +184,11 @@ func (v *Inventory) SawVM(id azure.ID, vm *azure.VM, asOf time.Time) {
 
 // VMOf keeps what the inventory does of a VM.
 func VMOf(vm azure.VM) VM {
-	kept := VM{Failed: vm.State.Is(azure.Failed), LUNs: make(map[string]int, len(vm.DataDisks))}
+	kept := VM{Failed: vm.State.Is(azure.Failed), LUNs: vmset.LUNsOf(vm)}
 	for _, disk := range vm.DataDisks {
-		kept.LUNs[disk.Volume.Key()] = disk.LUN
+		if disk.Leaving {
+			kept.leaving = append(kept.leaving, disk.Volume.Key())
+		}
 	}
 	return kept
 }

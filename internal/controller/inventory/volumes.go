@@ -57,9 +57,7 @@ func HeldBy(id string, nodes []string) cluster.PlacedVolume {
 func (v *Inventory) holdingNodes(ctx context.Context) (map[string][]string, error) {
 	vms, held, ids := v.vms.all(), map[string][]string{}, []azure.ID(nil)
 	for key, vm := range vms {
-		for volume := range vm.Value.LUNs {
-			held[key] = append(held[key], volume)
-		}
+		held[key] = slices.AppendSeq(slices.Clone(vm.Value.leaving), maps.Keys(vm.Value.LUNs))
 		if len(held[key]) > 0 {
 			ids = append(ids, vm.ID)
 		}

@@ -74,7 +74,7 @@ func (c *check) readVMs(ctx context.Context) {
 		if h.vm.ID, h.vm.Err = member.ID, err; err != nil {
 			continue
 		}
-		if vm, err := member.Set.Read(ctx, member.ID, azure.Model); err == nil {
+		if vm, err := c.config.Membership.ReadVM(ctx, member.ID, azure.Model); err == nil {
 			h.vm.Value = inventory.VMOf(vm)
 		} else if !fault.Is(err, fault.NotFound) {
 			h.vm.Err = err

@@ -11,6 +11,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/reason"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // readsPerCheck bounds the single reads that confirm new findings. The rest wait for the next check.
@@ -106,29 +107,21 @@ func (c *check) judgeHost(ctx context.Context, h *host) {
 }
 
 func (c *check) confirmDetached(ctx context.Context, node string, suspects []*volume) {
-	targets := make([]azure.Volume, len(suspects))
-	for i, v := range suspects {
-		targets[i] = v.target
-	}
-	var attached map[azure.Volume]int
+	var vm azure.VM
 	err := c.takeRead()
 	if err == nil {
-		attached, err = c.config.Attacher.Attached(ctx, node, targets)
-	}
-	luns := map[string]int{}
-	for target, lun := range attached {
-		luns[target.Key()] = lun
+		vm, err = c.config.Membership.VM(ctx, node, azure.Model)
 	}
 	for _, v := range suspects {
-		if err != nil {
-			c.cannotTell(v, err, node)
+		if err != nil && !fault.Is(err, fault.NotFound) {
+			c.cannotTell(v, fmt.Errorf("read the disks of node %q: %w", node, err), node)
 		} else {
-			v.judgePlace(node, luns)
+			v.judgePlace(node, vmset.LUNsOf(vm))
 		}
 	}
 }
 
-func (v *volume) judgePlace(node string, luns map[string]int) {
+func (v *volume) judgePlace(node string, luns vmset.LUNs) {
 	if how := v.misplaced(node, luns); how != "" {
 		v.add(node, reason.DiskDetached, health.Inaccessible, "Disk %s should be attached to node %s, but %s; "+
 			"stop the pods that use it until its VolumeAttachment is gone, then start them again", v.target.Name(), node, how)
@@ -136,12 +129,12 @@ func (v *volume) judgePlace(node string, luns map[string]int) {
 }
 
 // misplaced says how a VM's disks differ from the volume's record, or is empty if they agree.
-func (v *volume) misplaced(node string, luns map[string]int) string {
+func (v *volume) misplaced(node string, luns vmset.LUNs) string {
 	recorded := placementOn(v.PlacedVolume, node).LUN
-	switch lun, listed := luns[v.target.Key()]; {
-	case !listed:
+	switch how, lun := luns.Compare(v.target, recorded); how {
+	case vmset.NotOnVM:
 		return "Azure does not have it there"
-	case lun != recorded:
+	case vmset.AtOtherLUN:
 		return fmt.Sprintf("Azure has it at LUN %d, not %d", lun, recorded)
 	}
 	return ""

@@ -42,7 +42,6 @@ type Cluster interface {
 type Config struct {
 	Client     *azure.Client
 	Membership *vmset.Membership
-	Attacher   *vmset.Attacher
 	Disks      *diskmanager.Manager
 	Inventory  *inventory.Inventory
 	Cluster    Cluster

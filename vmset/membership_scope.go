@@ -32,16 +32,17 @@ func newInventory(client *azure.Client, clusterTags map[string]string, refresher
 	}
 }
 
-// shelf is one listing of instances: a Uniform scale set, or with no name, a group's plain VMs.
-type shelf struct {
+// listScope is one listing of instances: a Uniform scale set, or with no name, a group's plain VMs.
+type listScope struct {
 	owner azure.ID
+	set   VMSet
 	// taggedPools holds the lower-case names of the group's scale sets that carry the cluster's tags.
 	taggedPools map[string]bool
 	namePrefix  string
 }
 
 // likelyHolds reports whether node is named like one of this scale set's instances.
-func (s shelf) likelyHolds(node string) bool {
+func (s listScope) likelyHolds(node string) bool {
 	const instanceDigits = 6
 	name := strings.ToLower(node)
 	return s.owner.Name != "" && (strings.HasPrefix(name, strings.ToLower(s.owner.Name)+"_") ||
@@ -54,41 +55,37 @@ type listed struct {
 	asked stamp
 }
 
-// shelves returns the listings that can hold the cluster's instances. With an
+// scopes returns the listings that can hold the cluster's instances. With an
 // error, it still returns those that it could find.
-func (v *inventory) shelves(ctx context.Context, groups []azure.Group, need freshness) ([]shelf, error) {
-	return gather(groups, func(group azure.Group) ([]shelf, error) {
+func (v *inventory) scopes(ctx context.Context, groups []azure.Group, need freshness) ([]listScope, error) {
+	return gather(groups, func(group azure.Group) ([]listScope, error) {
 		sets := v.scaleSets.get(ctx, group.Key(), need, func(ctx context.Context) ([]azure.ScaleSet, error) {
 			return collect(v.client.ScaleSets(ctx, group), func(set azure.ScaleSet) azure.ScaleSet { return set })
 		})
 		tagged := map[string]bool{}
-		shelves := []shelf{{owner: azure.ID{Group: group}, taggedPools: tagged}}
+		scopes := []listScope{{owner: azure.ID{Group: group}, set: availabilitySet{}, taggedPools: tagged}}
 		for _, set := range sets.value {
 			if !carries(set.Tags, v.clusterTags) {
 				continue
 			}
 			tagged[strings.ToLower(set.ID.Name)] = true
 			if !set.Flexible {
-				shelves = append(shelves, shelf{owner: set.ID, taggedPools: tagged, namePrefix: set.ComputerNamePrefix})
+				scopes = append(scopes, listScope{owner: set.ID, set: scaleSet{}, taggedPools: tagged, namePrefix: set.ComputerNamePrefix})
 			}
 		}
-		return shelves, sets.err
+		return scopes, sets.err
 	})
 }
 
-// find returns the cluster's instances on these shelves for which match is true.
-func (v *inventory) find(ctx context.Context, shelves []shelf, need freshness, match func(Instance) bool) ([]listed, error) {
-	return gather(shelves, func(s shelf) ([]listed, error) {
+// find returns the cluster's instances in these scopes for which match is true.
+func (v *inventory) find(ctx context.Context, scopes []listScope, need freshness, match func(Instance) bool) ([]listed, error) {
+	return gather(scopes, func(s listScope) ([]listed, error) {
 		all := v.instances.get(ctx, s.owner.Key(), need, func(ctx context.Context) ([]Instance, error) {
-			vms := v.client.VMs(ctx, s.owner.Group)
-			if s.owner.Name != "" {
-				vms = v.client.ScaleSetVMs(ctx, s.owner)
-			}
-			return collect(vms, func(vm azure.VM) Instance { return instanceOf(vm, v.clusterTags) })
+			return collect(s.set.List(ctx, v.client, s.owner), func(vm azure.VM) Instance { return instanceOf(vm, v.clusterTags) })
 		})
 		var found []listed
 		for _, instance := range all.value {
-			inTaggedSet := instance.Kind != PoolAvailabilitySet && s.taggedPools[strings.ToLower(instance.Pool)]
+			inTaggedSet := instance.Pool.Kind != PoolAvailabilitySet && s.taggedPools[strings.ToLower(instance.Pool.Name)]
 			if match(instance) && (instance.tagged || inTaggedSet) {
 				found = append(found, listed{instance, all.asked})
 			}
@@ -97,9 +94,9 @@ func (v *inventory) find(ctx context.Context, shelves []shelf, need freshness, m
 	})
 }
 
-// ownersOf returns the keys of the VMs on these shelves that have one of the addresses.
-func (v *inventory) ownersOf(ctx context.Context, shelves []shelf, need freshness, ips []netip.Addr) ([]string, error) {
-	return gather(shelves, func(s shelf) ([]string, error) {
+// ownersOf returns the keys of the VMs in these scopes that have one of the addresses.
+func (v *inventory) ownersOf(ctx context.Context, scopes []listScope, need freshness, ips []netip.Addr) ([]string, error) {
+	return gather(scopes, func(s listScope) ([]string, error) {
 		all := v.addresses.get(ctx, s.owner.Key(), need, func(ctx context.Context) ([]azure.Address, error) {
 			addresses, err := v.client.Addresses(ctx, s.owner)
 			if fault.Is(err, fault.NotFound) {

@@ -7,19 +7,6 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 )
 
-// PoolKind is the kind of pool that an instance belongs to.
-type PoolKind string
-
-// The kinds of pool.
-const (
-	// PoolUnknown is a plain VM that has not been listed: its ID does not tell its pool.
-	PoolUnknown         PoolKind = ""
-	PoolUniform         PoolKind = "Uniform"
-	PoolFlexible        PoolKind = "Flexible"
-	PoolAvailabilitySet PoolKind = "AvailabilitySet"
-	PoolStandalone      PoolKind = "Standalone"
-)
-
 // Member is a node and the instance behind it.
 type Member struct {
 	Node string
@@ -33,8 +20,7 @@ type Member struct {
 // known of one that has not been listed.
 type Instance struct {
 	ID           azure.ID
-	Kind         PoolKind
-	Pool         string
+	Pool         Pool
 	VMID         string
 	ComputerName string
 	Zone         string
@@ -45,27 +31,17 @@ type Instance struct {
 	tagged bool
 }
 
-func instanceAt(id azure.ID) Instance {
-	if id.ScaleSet != "" {
-		return Instance{ID: id, Kind: PoolUniform, Pool: id.ScaleSet}
-	}
-	return Instance{ID: id}
+func memberOf(node string, instance Instance) Member {
+	return Member{Node: node, Instance: instance, Set: Of(instance.ID)}
 }
 
+func instanceAt(id azure.ID) Instance { return Instance{ID: id, Pool: Of(id).Pool(id, nil)} }
+
 func instanceOf(vm azure.VM, clusterTags map[string]string) Instance {
-	instance := instanceAt(vm.ID)
-	instance.VMID, instance.ComputerName, instance.Zone, instance.Size = vm.VMID, vm.ComputerName, vm.Zone, vm.Size
-	instance.deleting, instance.tagged = vm.State.Is(azure.Deleting), carries(vm.Tags, clusterTags)
-	switch {
-	case instance.Kind == PoolUniform:
-	case !vm.FlexibleSet.IsZero():
-		instance.Kind, instance.Pool = PoolFlexible, vm.FlexibleSet.Name
-	case vm.AvailabilitySet != "":
-		instance.Kind, instance.Pool = PoolAvailabilitySet, vm.AvailabilitySet
-	default:
-		instance.Kind = PoolStandalone
+	return Instance{
+		ID: vm.ID, Pool: Of(vm.ID).Pool(vm.ID, &vm), VMID: vm.VMID, ComputerName: vm.ComputerName, Zone: vm.Zone, Size: vm.Size,
+		deleting: vm.State.Is(azure.Deleting), tagged: carries(vm.Tags, clusterTags),
 	}
-	return instance
 }
 
 // is reports whether vm is still the machine that the member was matched to.

@@ -9,35 +9,65 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// blockedLimit is how long an attach waits for another disk's detach before it says so.
-const blockedLimit = time.Minute
+// blockedTimeout is how long an attach waits for another disk's detach before it says so.
+const blockedTimeout = time.Minute
 
 // decide answers what a read of the VM can answer, and plans the next write.
 func (q *queue) decide(ctx context.Context, v view) plan {
+	q.dropUnwanted()
 	if q.mustWait(v) {
-		// Nothing can be judged while a write is running, and only a forced detach can be sent.
-		forcing := planner{now: time.Now(), view: v, memory: &q.memory, forceAfter: q.forceAfter}
-		forcing.requests = slices.DeleteFunc(q.open(), func(r *request) bool { return forcing.stepFor(r) != stepForce || !r.member.is(v.VM) })
-		return forcing.plan()
+		return q.planForce(v)
 	}
 	q.readDisks(ctx, v)
-	q.settle(v)
+	q.answerFromRead(v)
 	if q.failed != nil {
-		q.judge(ctx, v)
-		q.settle(v)
+		q.handleFailedWrite(ctx, v)
+		// That can start a cleanup or a rollback for which this read is already the answer.
+		q.answerFromRead(v)
 	}
-	q.dropObstacles(v)
+	q.dropCleanups(v)
+	for _, r := range q.open() {
+		if r.state == checking {
+			r.moveTo(ready)
+		}
+	}
+	q.resumeDue()
 	q.holdBlocked(v)
 	if len(q.open()) == 0 {
 		return plan{}
 	}
-	p := planner{view: v, requests: q.open(), memory: &q.memory, forceAfter: q.forceAfter, canRedrive: !q.routes.refused(q.id, azure.ByUpdate)}
+	return q.planWrite(ctx, v)
+}
+
+// resumeDue makes ready the deferred requests whose time has come.
+func (q *queue) resumeDue() {
+	now := time.Now()
+	for _, r := range q.open() {
+		if r.state.deferred() && r.due(now) {
+			r.resume(now)
+		}
+	}
+}
+
+// planForce plans the only write that may be sent while another is running.
+func (q *queue) planForce(v view) plan {
+	q.resumeDue()
+	p := planner{now: time.Now(), view: v, memory: &q.memory, forceAfter: q.forceAfter}
+	p.requests = matching(q.open(), func(r *request) bool { return p.stepFor(r) == stepForce && r.member.is(v.VM) })
+	return p.plan()
+}
+
+// planWrite gathers what the planner needs to know, and answers the attaches that it finds no room for.
+func (q *queue) planWrite(ctx context.Context, v view) plan {
+	p := planner{
+		view: v, requests: q.open(), suspects: q.search.suspects, memory: &q.memory,
+		forceAfter: q.forceAfter, canRedrive: !q.routes.refused(q.id, azure.ByUpdate),
+	}
 	var claims []cluster.Claim
-	if i := slices.IndexFunc(p.requests, func(r *request) bool { return r.goal == attached }); i >= 0 {
+	if i := slices.IndexFunc(p.requests, func(r *request) bool { return r.goal() == attached }); i >= 0 {
 		p.size = q.sizes.of(v.VM)
 		claims = q.claims(ctx, p.requests[i].member.Node)
 	}
@@ -77,25 +107,27 @@ func (q *queue) claims(ctx context.Context, node string) []cluster.Claim {
 // refuseForRoom answers attaches that have no room, unless a detach is about to make some.
 func (q *queue) refuseForRoom(v view, next plan, limit int) {
 	for _, r := range next.noLUN {
-		r.fail(fault.Unavailable.Errorf("every free LUN of VM %s is claimed by a VolumeAttachment for another disk; delete the stale ones", q.id.ShortName()))
+		r.fail(reason.LUNsClaimed.Errorf("every free LUN of VM %s is claimed by a VolumeAttachment for another disk; delete the stale ones",
+			q.id.ShortName()))
 	}
 	leaving := slices.IndexFunc(v.DataDisks, func(disk azure.DataDisk) bool {
 		r := q.find(disk.Volume)
-		return r != nil && (r.goal == detached || r.verdict != nil || !v.State.Is(azure.Succeeded))
+		return r != nil && (r.kind != kindAttach || !v.State.Is(azure.Succeeded))
 	})
 	for _, r := range next.noSlot {
 		switch {
 		case !v.answers(r) || next.writes() || q.tooEarly(r, v):
+			continue // The next round looks again.
 		case leaving >= 0:
 			q.waitFor(r, v.DataDisks[leaving].Volume)
 		default:
-			r.fail(fault.Exhausted.Errorf("VM %s (%s) has all %d of its data disks; the pod needs another node, or the node a larger size",
+			r.fail(reason.NodeFull.Errorf("VM %s (%s) has all %d of its data disks; the pod needs another node, or the node a larger size",
 				q.id.ShortName(), v.Size, cmp.Or(limit, lunCount)))
 		}
 	}
 }
 
-// holdBlocked postpones attaches that Azure will refuse while another disk is half detached.
+// holdBlocked defers attaches that Azure will refuse while another disk is half detached.
 func (q *queue) holdBlocked(v view) {
 	for _, r := range q.open() {
 		if r.blocker == (azure.Volume{}) {
@@ -104,7 +136,8 @@ func (q *queue) holdBlocked(v view) {
 		if entry, listed := v.DataDisk(r.blocker); listed && entry.Leaving {
 			q.waitFor(r, r.blocker)
 		} else {
-			r.blocker, r.waitingSince, r.notBefore = azure.Volume{}, time.Time{}, time.Now()
+			r.blocker, r.waitingSince = azure.Volume{}, time.Time{}
+			r.resume(time.Now())
 		}
 	}
 }
@@ -112,16 +145,16 @@ func (q *queue) holdBlocked(v view) {
 // waitFor makes r due again when the blocker is, or gives up and names it.
 func (q *queue) waitFor(r *request, blocker azure.Volume) {
 	now, other := time.Now(), q.find(blocker)
-	if other != nil && r.waited(now) < blockedLimit {
-		r.setPhase("waiting for disk " + blocker.Name() + " to detach")
-		r.notBefore = earlier(other.notBefore, r.waitingSince.Add(blockedLimit))
+	if other != nil && r.waited(now) < blockedTimeout {
+		until := earlier(other.notBefore, r.waitingSince.Add(blockedTimeout))
+		r.deferUntil(until, blocked, reason.AttachBlocked, "waiting for disk "+blocker.Name()+" to detach")
 		return
 	}
 	text := []string{"disk " + blocker.String() + " has not finished detaching from VM " + q.id.ShortName() + ", and blocks this attach"}
 	if last := q.memory.peek(blocker).lastError; last != nil {
 		text = append(text, last.Error())
 	}
-	err := fault.Unavailable.Errorf("%s", strings.Join(text, ": "))
+	err := reason.AttachBlocked.Errorf("%s", strings.Join(text, ": "))
 	q.warn(r.member.Node, reason.AttachBlocked, err.Error())
 	r.fail(err)
 }

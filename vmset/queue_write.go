@@ -14,27 +14,24 @@ const (
 	// replanAfter is a wait for budget after which more requests may have come.
 	replanAfter = 50 * time.Millisecond
 	// viewLife is how old a read may be when a write is planned on it. Azure checks what matters.
-	viewLife       = 10 * time.Second
+	viewLife = 10 * time.Second
+	// noticeableWait is a wait for budget that is worth an event.
 	noticeableWait = 10 * time.Second
 	// doubtPause lets a write whose reply was lost show up before the VM is read.
 	doubtPause = time.Second
+	// followTimeout is how long a write of ours is polled. After that, reads of the VM tell how it went.
+	followTimeout = 15 * time.Minute
 )
-
-// failedWrite is a write that did not plainly succeed.
-type failedWrite struct {
-	plan
-	// err is nil if Azure reported success but not the LUNs that were planned.
-	err error
-}
 
 // write waits for budget, sends one change and follows it to its end.
 func (q *queue) write(ctx context.Context, v view, next plan) {
-	route, tried := q.routes.choose(ctx, q.id, next)
-	defer tried()
+	choice := q.routes.choose(ctx, q.id, next)
+	defer choice.answered()
+	route := choice.route
 	asked := time.Now()
 	err := q.reserve(ctx, route)
 	if err != nil {
-		q.each(next.trial, err, (*request).fail)
+		failAll(next.requests, err)
 		return
 	}
 
@@ -55,7 +52,7 @@ func (q *queue) write(ctx context.Context, v view, next plan) {
 		return
 	}
 	next.change.Route, next.change.Permit = route, q.permit
-	q.send(ctx, next, tried)
+	q.send(ctx, next, choice)
 }
 
 // reserve waits for the budget of one write, and tells the node's owner if that takes long.
@@ -64,7 +61,7 @@ func (q *queue) reserve(ctx context.Context, route azure.Route) (err error) {
 		return nil
 	}
 	q.releasePermit()
-	q.setPhase("waiting for Azure's write budget")
+	q.setPhase(reason.AzureThrottled, "waiting for Azure's write budget")
 	notice := time.AfterFunc(noticeableWait, func() { q.recordThrottle(q.node) })
 	defer notice.Stop()
 	q.permitRoute = route
@@ -83,12 +80,12 @@ func (q *queue) releasePermit() {
 
 // permitted asks whether the callers' detaches in a plan may go ahead, and fails them if not.
 func (q *queue) permitted(ctx context.Context, next plan, unguarded bool) bool {
-	detaches := slices.DeleteFunc(slices.Clone(next.trial), func(r *request) bool { return r.goal != detached || r.answer == nil })
+	detaches := matching(next.requests, func(r *request) bool { return r.kind == kindDetach })
 	if q.mayDetach == nil || len(detaches) == 0 {
 		return true
 	}
 	if err := q.mayDetach(ctx, detaches[0].member.Node, q.id); err != nil {
-		q.each(detaches, err, (*request).fail)
+		failAll(detaches, err)
 		return false
 	}
 	if !unguarded {
@@ -118,32 +115,24 @@ func (q *queue) usable(v view, before azure.VM) bool {
 	return true
 }
 
-func (q *queue) send(ctx context.Context, next plan, tried func()) {
-	op, err := q.set.Apply(ctx, next.change)
-	if q.routes.learn(q.id, next, err, &q.fallback) {
+func (q *queue) send(ctx context.Context, next plan, choice routeChoice) {
+	for _, r := range next.requests {
+		r.moveTo(inFlight)
+		r.setPhase(reason.StillRunning, "waiting for Azure to finish")
+	}
+	op, err := q.set.Apply(ctx, q.client, next.change)
+	if q.routes.learn(q.id, choice, next, err, &q.fallback) {
 		// The other route is tried at once, and nobody is to blame.
 		q.log.InfoContext(ctx, "changing route for VM writes", "vm", q.id.ShortName(), "refused", next.change.Route, "error", err)
+		for _, r := range next.requests {
+			r.moveTo(ready)
+		}
 		return
 	}
-	tried()
+	choice.answered()
 	q.metrics.observeWrite(next.change)
-	if err == nil || azure.InDoubt(err) {
-		q.noteSent(next, op)
-		q.noteForced(ctx, next)
-	}
-	if err == nil {
-		for _, r := range next.trial {
-			r.setPhase("waiting for Azure to finish")
-		}
-		waitCtx, cancel := context.WithDeadline(ctx, q.stopWaitingAt())
-		err = op.Wait(waitCtx)
-		cancel()
-	} else if azure.InDoubt(err) {
-		q.noteDoubt(next)
-		_ = pause.For(ctx, doubtPause) // The next read notices a shutdown.
-	}
-	if err == nil {
-		q.lastBlame, q.memory.busySince, q.memory.ownWrite = "", time.Time{}, false
+	if err = q.follow(ctx, next, op, err); err == nil {
+		q.search.lastCode, q.memory.busySince, q.memory.ownWrite = "", time.Time{}, false
 		if q.confirm(next, op) {
 			return
 		}
@@ -152,14 +141,32 @@ func (q *queue) send(ctx context.Context, next plan, tried func()) {
 			"attach", len(next.change.Attach), "detach", len(next.change.Detach), "error", err)
 	}
 	q.failed = &failedWrite{plan: next, err: err}
-	for _, r := range q.open() {
-		r.disk.read = r.disk.read && !slices.Contains(next.trial, r)
+	for _, r := range unanswered(next.requests) {
+		r.moveTo(checking)
+		r.disk.read = false
 	}
+}
+
+// follow records what Azure may have begun, given its first answer, and waits for the end of it.
+func (q *queue) follow(ctx context.Context, sent plan, op *azure.VMOperation, err error) error {
+	if err != nil && !azure.InDoubt(err) {
+		return err
+	}
+	q.noteSent(sent, op)
+	q.noteForced(ctx, sent)
+	if err != nil {
+		q.noteDoubt(sent)
+		_ = pause.For(ctx, doubtPause) // The next read notices a shutdown.
+		return err
+	}
+	ctx, cancel := context.WithDeadline(ctx, q.stopWaitingAt())
+	defer cancel()
+	return op.Wait(ctx)
 }
 
 // noteSent records that Azure has, or may have, begun on a change. op is nil in the second case.
 func (q *queue) noteSent(sent plan, op *azure.VMOperation) {
-	for _, r := range sent.trial {
+	for _, r := range sent.requests {
 		r.sent = true
 	}
 	for _, entry := range sent.change.Attach {
@@ -211,12 +218,14 @@ func (q *queue) noteDoubt(sent plan) {
 
 func (q *queue) noteForced(ctx context.Context, next plan) {
 	for _, detachment := range next.change.Detach {
-		if r := q.find(detachment.Volume); detachment.Force && slices.Contains(next.trial, r) {
+		if r := q.find(detachment.Volume); detachment.Force && slices.Contains(next.requests, r) {
 			stuck := time.Since(q.memory.peek(r.volume).leavingSince).Round(time.Second)
 			r.forcedAt = time.Now()
 			q.metrics.forced.Inc()
-			q.log.WarnContext(ctx, "forcing a stuck detach; unflushed writes may be lost", "disk", r.volume.String(), "vm", q.id.ShortName(), "stuck", stuck)
-			q.warn(r.member.Node, reason.ForceDetach, "Forcing the detach of disk "+r.volume.Name()+" after "+stuck.String()+"; unflushed writes may be lost")
+			q.log.WarnContext(ctx, "forcing a stuck detach; unflushed writes may be lost",
+				"disk", r.volume.String(), "vm", q.id.ShortName(), "stuck", stuck)
+			q.warn(r.member.Node, reason.ForceDetach,
+				"Forcing the detach of disk "+r.volume.Name()+" after "+stuck.String()+"; unflushed writes may be lost")
 		}
 	}
 }
@@ -224,7 +233,7 @@ func (q *queue) noteForced(ctx context.Context, next plan) {
 // stopWaitingAt is when to stop following a write: at the latest when a stuck detach is to be forced.
 func (q *queue) stopWaitingAt() time.Time {
 	now := time.Now()
-	stop := now.Add(operationLimit)
+	stop := now.Add(followTimeout)
 	for _, known := range q.memory.records {
 		if at := known.leavingSince.Add(q.forceAfter); q.forceAfter > 0 && !known.leavingSince.IsZero() && at.After(now) {
 			stop = earlier(stop, at)
@@ -236,8 +245,8 @@ func (q *queue) stopWaitingAt() time.Time {
 // confirm answers the requests of a write that Azure finished. It returns false
 // if that takes a read: when Azure did not say at which LUNs it put the disks, or another
 // write came between our read and ours. An attach that only repeated that one shares its fate.
-func (q *queue) confirm(done plan, op *azure.VMOperation) bool {
-	change := done.change
+func (q *queue) confirm(finished plan, op *azure.VMOperation) bool {
+	change := finished.change
 	planned, known := versionOf(change.VM.ETag)
 	if accepted, ok := versionOf(op.ETag); known && ok && (accepted > planned+1 || accepted < planned) && len(change.Attach) > 0 {
 		return false
@@ -248,7 +257,7 @@ func (q *queue) confirm(done plan, op *azure.VMOperation) bool {
 		}
 	}
 	for _, detachment := range change.Detach {
-		if r := q.find(detachment.Volume); r != nil && r.goal == detached {
+		if r := q.find(detachment.Volume); r != nil && r.goal() == detached {
 			q.succeed(r, change.VM, 0)
 		} else {
 			q.memory.record(detachment.Volume).confirm(detached, 0)
@@ -256,11 +265,11 @@ func (q *queue) confirm(done plan, op *azure.VMOperation) bool {
 		}
 	}
 	q.memory.seeLUNs(change.Result())
-	for _, r := range done.trial {
+	for _, r := range finished.requests {
 		if entry, ok := azure.FindDataDisk(change.Attach, r.volume); ok {
 			q.succeed(r, change.VM, entry.LUN)
 		}
 	}
-	// What is still open was withdrawn or driven again, and the next read answers it.
-	return !slices.ContainsFunc(done.trial, func(r *request) bool { return !r.done })
+	// What is still open was rolled back or driven again, and the next read answers it.
+	return len(unanswered(finished.requests)) == 0
 }

@@ -16,14 +16,14 @@ const (
 )
 
 // presenceOf judges a listed disk on a VM whose last write did not succeed, or
-// has not ended. There the list is only intent, so the host and the disk must
+// has not ended. There the list is only intent, so the instance view and the disk must
 // both vouch for the attachment. Even then a failure that nothing else accounts
 // for may be this disk's.
 func presenceOf(vm azure.VM, entry azure.DataDisk, disk diskFacts, failureExplained bool) presence {
 	status := vm.Runtime.Disk(entry.Name)
 	held := entry.Volume.IsVHD() || disk.HeldBy(vm.ID)
 	switch {
-	case disk.missing || (hostDenies(vm, entry) && disk.read && !held):
+	case disk.missing || (instanceViewRejects(vm, entry) && disk.read && !held):
 		return absent
 	case status == azure.DiskReady && held && !entry.Leaving && (failureExplained || otherwiseExplained(vm, entry)):
 		return present
@@ -31,28 +31,28 @@ func presenceOf(vm azure.VM, entry azure.DataDisk, disk diskFacts, failureExplai
 	return presenceUnknown
 }
 
-// hostDenies reports whether the host of a failed VM speaks against a listed disk. Silence does not.
-func hostDenies(vm azure.VM, entry azure.DataDisk) bool {
+// instanceViewRejects reports whether a failed VM's instance view has the disk as pending, failed or omitted. No view is not a no.
+func instanceViewRejects(vm azure.VM, entry azure.DataDisk) bool {
 	status := vm.Runtime.Disk(entry.Name)
 	return vm.State.Is(azure.Failed) && status != azure.DiskReady && status != azure.DiskUnreported
 }
 
-// handout is whether a node has been told to use a LUN.
-type handout int
+// lunPublished is whether a node has been told to use a LUN.
+type lunPublished int
 
 const (
-	// handoutUnknown is the answer without a cluster.
-	handoutUnknown handout = iota
-	neverHandedOut
-	// maybeHandedOut is a claim on the LUN, or claims that could not be read.
-	maybeHandedOut
+	// publishedUnknown is the answer without a cluster.
+	publishedUnknown lunPublished = iota
+	neverPublished
+	// maybePublished is a claim on the LUN, or claims that could not be read.
+	maybePublished
 )
 
 // neverArrived reports whether a listed disk cannot be in use, and so may be taken off a failed VM.
-// The host must speak against it, a second witness must agree, and no attachment may claim its LUN.
+// The instance view must reject it, a second witness must agree, and no attachment may claim its LUN.
 func neverArrived(vm azure.VM, entry azure.DataDisk, disk diskFacts) bool {
-	return hostDenies(vm, entry) && disk.handout != maybeHandedOut &&
-		(disk.handout == neverHandedOut || (disk.read && !disk.HeldBy(vm.ID)))
+	return instanceViewRejects(vm, entry) && disk.published != maybePublished &&
+		(disk.published == neverPublished || (disk.read && !disk.HeldBy(vm.ID)))
 }
 
 // otherwiseExplained reports whether something besides this disk accounts for the VM's state.

@@ -10,8 +10,18 @@ import (
 )
 
 const (
-	// staleWindow is how long reads that contradict what we know are put down to Azure's lag.
-	staleWindow = 30 * time.Second
+	// readLag is how long after a confirmed change a read that contradicts it is taken to be stale.
+	readLag = 30 * time.Second
+	// versionMemory is how long a lower ETag marks a read as stale. Azure does not promise that ETags count up.
+	versionMemory = 15 * time.Minute
+	// sameWriteWithin is the longest gap between two reads of a busy VM, of different versions, that counts as one wait.
+	sameWriteWithin = time.Minute
+	// lateWriteWindow is how long a write that got no answer may still take effect.
+	lateWriteWindow = 30 * time.Second
+	// doubtedLUNHold is how long the LUN of such a write is kept from other disks.
+	doubtedLUNHold = 5 * time.Minute
+	// fullMemory is how long Azure's word that the VM is full holds. The VM can be resized.
+	fullMemory = 30 * time.Second
 	// recordLife is how long a finished disk is remembered. It outlasts the sidecar's longest retry interval.
 	recordLife = 15 * time.Minute
 )
@@ -27,7 +37,7 @@ type memory struct {
 	listed    [lunCount]string
 	freed     [lunCount]freedLUN
 	// fullAt is the disk count at which Azure last called the VM full. The read behind
-	// the count may have been stale, and a VM can be resized, so it holds only until fullUntil.
+	// the count may have been stale, so it holds only until fullUntil.
 	fullAt    int
 	fullUntil time.Time
 	// pendingBlocks is true once Azure has refused a write for leaving out a half-detached disk.
@@ -107,7 +117,7 @@ func (r record) inDoubtUntil(towards goal) time.Time {
 	if r.doubted != towards {
 		return time.Time{}
 	}
-	return r.doubtedAt.Add(staleWindow)
+	return r.doubtedAt.Add(lateWriteWindow)
 }
 
 // outdates reports whether a read is older than something already known.
@@ -116,15 +126,14 @@ func (m *memory) outdates(vm azure.VM) bool {
 		return false
 	}
 	if version, ok := versionOf(vm.ETag); ok && m.version > 0 {
-		// Counting is not promised, so a lower number does not hold the VM up for ever.
-		return version < m.version && time.Since(m.versionAt) < recordLife
+		return version < m.version && time.Since(m.versionAt) < versionMemory
 	}
 	listed := map[string]bool{}
 	for _, disk := range vm.DataDisks {
 		listed[disk.Volume.Key()] = true
 	}
 	for key, r := range m.records {
-		if r.outcome != noGoal && time.Since(r.confirmedAt) < staleWindow && listed[key] != (r.outcome == attached) {
+		if r.outcome != noGoal && time.Since(r.confirmedAt) < readLag && listed[key] != (r.outcome == attached) {
 			return true
 		}
 	}
@@ -144,7 +153,7 @@ func (m *memory) see(vm azure.VM) {
 		maps.DeleteFunc(m.records, func(_ string, r *record) bool { return r.doubted == noGoal })
 		*m = memory{vmID: vm.VMID, records: m.records}
 	}
-	if version, _ := versionOf(vm.ETag); version != m.version && time.Since(m.versionAt) > time.Minute {
+	if version, _ := versionOf(vm.ETag); version != m.version && time.Since(m.versionAt) > sameWriteWithin {
 		// Any write that is running is not the one that was seen back then.
 		m.busySince = time.Time{}
 	}
@@ -222,7 +231,7 @@ func (m *memory) lunTable(diskLimit int, now time.Time) lunTable {
 		table.used[lun] = volume != ""
 	}
 	for key, r := range m.records {
-		if r.doubted == attached && now.Sub(r.doubtedAt) < lunRest {
+		if r.doubted == attached && now.Sub(r.doubtedAt) < doubtedLUNHold {
 			table.reserve(r.lun, key)
 		}
 	}

@@ -14,14 +14,18 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// abandonedFor is how long an attachment must be seen unused before it is
-// repaired. It is far longer than a kubelet takes to report a mount.
-const abandonedFor = 2 * time.Minute
+const (
+	// abandonedFor is how long an attachment must be seen unused before it is
+	// repaired. It is far longer than a kubelet takes to report a mount.
+	abandonedFor = 2 * time.Minute
+	// sightingLife is how long one such sighting counts. It outlasts the sidecar's longest retry interval.
+	sightingLife = 15 * time.Minute
+)
 
 type sighting struct{ first, last time.Time }
 
-// rivals returns the holders that stand between a disk and a node: none if there is room for one more.
-func (a *Attacher) rivals(disk azure.Disk, member Member, want AttachRequest) []azure.ID {
+// otherHolders returns the holders that stand between a disk and a node: none if there is room for one more.
+func (a *Attacher) otherHolders(disk azure.Disk, member Member, want AttachRequest) []azure.ID {
 	if disk.HeldBy(member.ID) && !slices.ContainsFunc(a.placements.where(want.Volume, detached), member.ID.Equal) {
 		return nil
 	}
@@ -57,14 +61,14 @@ func union(a, b []azure.ID) []azure.ID {
 	return all
 }
 
-// clearRivals returns nil if the disk's other holders turn out to have let go, or could be made to.
-func (a *Attacher) clearRivals(ctx context.Context, disk azure.Disk, member Member, want AttachRequest) error {
-	rivals := a.rivals(disk, member, want)
+// checkHolders returns nil if the disk's other holders turn out to have let go, or could be made to.
+func (a *Attacher) checkHolders(ctx context.Context, disk azure.Disk, member Member, want AttachRequest) error {
+	holders := a.otherHolders(disk, member, want)
 	// The names are only for the message and for repair, which both do without.
-	nodes, _ := a.members.NodesOf(ctx, rivals)
+	nodes, _ := a.members.NodesOf(ctx, holders)
 	var reasons []string
-	for _, holder := range rivals {
-		stays, err := a.dislodge(ctx, disk, holder, nodes[holder.Key()])
+	for _, holder := range holders {
+		stays, err := a.checkHolder(ctx, disk, holder, nodes[holder.Key()])
 		if err != nil {
 			return err
 		}
@@ -75,11 +79,11 @@ func (a *Attacher) clearRivals(ctx context.Context, disk azure.Disk, member Memb
 	if len(reasons) < shares(disk, want) {
 		return nil
 	}
-	return fault.Precondition.Errorf("%s", strings.Join(reasons, "; "))
+	return reason.DiskInUse.Errorf("%s", strings.Join(reasons, "; "))
 }
 
-// dislodge checks one holder, and says why the disk stays there, or returns "" if it does not.
-func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.ID, node string) (stays string, err error) {
+// checkHolder says why the disk stays with one holder, or returns "" if it does not. It detaches an abandoned disk.
+func (a *Attacher) checkHolder(ctx context.Context, disk azure.Disk, holder azure.ID, node string) (stays string, err error) {
 	volume := azure.Volume{Disk: disk.ID}
 	where := "VM " + holder.String()
 	if node != "" {
@@ -88,8 +92,8 @@ func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.I
 	if holder.Type != azure.TypeVM {
 		return "the disk is held by " + holder.Name, nil
 	}
-	vm, err := setOf(a.client, holder).Read(ctx, holder, azure.Model)
-	switch gone := goneness(holder, vm, err); {
+	vm, err := ReadVM(ctx, a.client, holder, azure.Model)
+	switch gone := asGoneError(holder, vm, err); {
 	case gone != nil:
 		return "", a.awaitRelease(ctx, volume, *gone)
 	case fault.Is(err, fault.Denied):
@@ -108,7 +112,7 @@ func (a *Attacher) dislodge(ctx context.Context, disk azure.Disk, holder azure.I
 		return "the disk is attached to " + where + "; it must be unpublished there first", nil
 	}
 	a.log.WarnContext(ctx, "detaching an abandoned attachment", "disk", disk.ID.String(), "node", node)
-	if err := a.detachFrom(ctx, a.members.member(node, instanceAt(holder)), volume); err != nil && !isGone(err) {
+	if err := a.detachFrom(ctx, memberOf(node, instanceAt(holder)), volume); err != nil && !isGone(err) {
 		return "", fmt.Errorf("detach it from %s, where it was abandoned: %w", where, err)
 	}
 	a.metrics.repaired.Inc()
@@ -127,7 +131,7 @@ func (a *Attacher) provenAbandoned(ctx context.Context, disk azure.Disk, holder 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	key, now := [2]string{disk.ID.Key(), holder.Key()}, time.Now()
-	maps.DeleteFunc(a.abandoned, func(_ [2]string, seen sighting) bool { return now.Sub(seen.last) > recordLife })
+	maps.DeleteFunc(a.abandoned, func(_ [2]string, seen sighting) bool { return now.Sub(seen.last) > sightingLife })
 	seen, before := a.abandoned[key]
 	if !unused || (before && now.Sub(seen.first) >= abandonedFor) {
 		delete(a.abandoned, key)

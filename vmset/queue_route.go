@@ -13,8 +13,8 @@ import (
 const (
 	// refusalMemory is how long a refused route is left alone before it is tried again.
 	refusalMemory = 15 * time.Minute
-	// probeLimit is how long writes wait to hear whether the action works.
-	probeLimit = 500 * time.Millisecond
+	// probeTimeout is how long writes wait to hear whether the action works.
+	probeTimeout = 500 * time.Millisecond
 )
 
 // routes remembers which way of writing to VMs is open. The action is better:
@@ -27,8 +27,8 @@ type routes struct {
 
 // routeScope is as far as one answer is taken to reach: roles are given by group and name each kind of VM.
 type routeScope struct {
-	group   string
-	uniform bool
+	group string
+	set   VMSet
 }
 
 type routeState struct {
@@ -37,15 +37,15 @@ type routeState struct {
 	actionWorks bool
 	// actionRefusal is the error for which the action counts as refused.
 	actionRefusal *azure.Error
-	// strangeClearedAt is when an error that we have no rule for last proved to be about the change and not the action.
-	strangeClearedAt time.Time
+	// refusalRuledOutAt is when an unclassified refusal last proved to be about the change and not the action.
+	refusalRuledOutAt time.Time
 	// probe is closed when the first action has been answered.
 	probe chan struct{}
 }
 
 // state returns the scope's state. The caller holds r.mu.
 func (r *routes) state(id azure.ID) *routeState {
-	scope := routeScope{id.Group.Key(), id.ScaleSet != ""}
+	scope := routeScope{id.Group.Key(), Of(id)}
 	if r.scopes[scope] == nil {
 		r.scopes[scope] = &routeState{refusedAt: map[azure.Route]time.Time{}}
 	}
@@ -71,41 +71,53 @@ func (r *routes) usual(id azure.ID) azure.Route {
 	return azure.ByAction
 }
 
-// choose picks the route for a write. The caller calls tried once Azure has
-// answered. Until the action is known to work one write tries it for all, so
-// that a cold start does not spend its whole budget on refusals.
-func (r *routes) choose(ctx context.Context, id azure.ID, next plan) (route azure.Route, tried func()) {
-	for waited := false; ; waited = true {
-		r.mu.Lock()
-		s := r.state(id)
-		dropsDeleted := slices.ContainsFunc(next.change.Detach, func(d azure.Detachment) bool { return d.Deleted })
-		route, probe := azure.ByAction, s.probe
-		if r.updateOnly || next.needsUpdate() || s.refused(azure.ByAction) || (dropsDeleted && !s.refused(azure.ByUpdate)) {
-			route = azure.ByUpdate
-		}
-		if route == azure.ByUpdate || s.actionWorks || waited {
-			r.mu.Unlock()
-			return route, func() {}
-		}
-		if probe == nil {
-			s.probe = make(chan struct{})
-			r.mu.Unlock()
-			return route, sync.OnceFunc(func() {
-				r.mu.Lock()
-				defer r.mu.Unlock()
-				close(s.probe)
-				s.probe = nil
-			})
-		}
-		r.mu.Unlock()
-		limit := time.NewTimer(probeLimit)
+// routeChoice is the route of one write.
+type routeChoice struct {
+	route azure.Route
+	// insteadOf is the action's refusal, if that is why this write is an update.
+	insteadOf *azure.Error
+	// answered is to be called once Azure has answered the write, or it has been given up.
+	answered func()
+}
+
+// choose picks the route for a write. Until the action is known to work one write
+// tries it for all, so that a cold start does not spend its whole budget on refusals.
+func (r *routes) choose(ctx context.Context, id azure.ID, next plan) routeChoice {
+	choice, probe := r.chooseNow(id, next)
+	if probe != nil {
 		select {
 		case <-probe:
-		case <-limit.C:
+		case <-time.After(probeTimeout):
 		case <-ctx.Done():
 		}
-		limit.Stop()
+		choice, _ = r.chooseNow(id, next)
 	}
+	return choice
+}
+
+// chooseNow also returns the probe of another write, if its answer is worth waiting for.
+func (r *routes) chooseNow(id azure.ID, next plan) (routeChoice, <-chan struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, choice := r.state(id), routeChoice{route: azure.ByAction, answered: func() {}}
+	dropsDeleted := slices.ContainsFunc(next.change.Detach, func(d azure.Detachment) bool { return d.Deleted })
+	switch {
+	case s.refused(azure.ByAction):
+		choice.route, choice.insteadOf = azure.ByUpdate, s.actionRefusal
+	case r.updateOnly || next.needsUpdate() || (dropsDeleted && !s.refused(azure.ByUpdate)):
+		choice.route = azure.ByUpdate
+	case !s.actionWorks && s.probe != nil:
+		return choice, s.probe
+	case !s.actionWorks:
+		s.probe = make(chan struct{})
+		choice.answered = sync.OnceFunc(func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			close(s.probe)
+			s.probe = nil
+		})
+	}
+	return choice, nil
 }
 
 // A fallback is what one queue has learned of the update, as the stand-in for an action that Azure refused.
@@ -116,10 +128,10 @@ type fallback struct {
 
 // learn takes in Azure's first answer to a write, and reports whether to plan it again for the other route.
 // If both routes are shut, it adds that to the error.
-func (r *routes) learn(id azure.ID, sent plan, err error, tried *fallback) (reroute bool) {
+func (r *routes) learn(id azure.ID, choice routeChoice, sent plan, err error, tried *fallback) (reroute bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, route := r.state(id), sent.change.Route
+	s, route := r.state(id), choice.route
 	failure, _ := errors.AsType[*azure.Error](err)
 	switch {
 	case err == nil:
@@ -129,30 +141,27 @@ func (r *routes) learn(id azure.ID, sent plan, err error, tried *fallback) (rero
 	case failure == nil || r.updateOnly:
 		return false
 	case route == azure.ByUpdate:
-		return s.updateRefused(id, failure, tried)
+		return s.updateRefused(id, failure, choice.insteadOf, tried)
 	case tried.denied:
 		if failure.Cause == azure.CauseOther && !s.actionWorks {
 			failure.Note = "if Azure does not offer attachDetachDataDisks here, " + grantForUpdate(id)
 		}
 		return false
 	}
-	return s.actionRefused(failure, len(named(failure, sent.trial)) > 0)
+	return s.actionRefused(failure, len(namedIn(failure, sent.requests)) > 0)
 }
 
 // grantForUpdate names the right that an update of the whole VM takes.
 func grantForUpdate(id azure.ID) string {
-	kind := "virtualMachines"
-	if id.ScaleSet != "" {
-		kind = "virtualMachineScaleSets/virtualMachines"
-	}
-	return "the driver must update the whole VM: grant Microsoft.Compute/" + kind + "/write and the rights to join its network, as in role-vm-update.json"
+	return "the driver must update the whole VM: grant Microsoft.Compute/" + Of(id).ResourceType() +
+		"/write and the rights to join its network, as in role-vm-update.json"
 }
 
 func (s *routeState) actionRefused(failure *azure.Error, namesDisk bool) (reroute bool) {
 	// The code with which a subscription says that it lacks the action is not
-	// known. So any strange refusal counts, unless an update then fares the same.
-	strange := failure.Cause == azure.CauseOther && !namesDisk && !s.actionWorks && time.Since(s.strangeClearedAt) > refusalMemory
-	if !strange && failure.Cause != azure.CauseDenied && failure.Cause != azure.CauseUnsupported {
+	// known. So any unclassified refusal counts, unless an update then fares the same.
+	unclassified := failure.Cause == azure.CauseOther && !namesDisk && !s.actionWorks && time.Since(s.refusalRuledOutAt) > refusalMemory
+	if !unclassified && failure.Cause != azure.CauseDenied && failure.Cause != azure.CauseUnsupported {
 		return false
 	}
 	// The update may have been granted since it was last refused.
@@ -161,11 +170,11 @@ func (s *routeState) actionRefused(failure *azure.Error, namesDisk bool) (rerout
 	return true
 }
 
-func (s *routeState) updateRefused(id azure.ID, failure *azure.Error, tried *fallback) (reroute bool) {
+// updateRefused takes in the refusal of an update. first is that of the action which it stood in for, if any.
+func (s *routeState) updateRefused(id azure.ID, failure, first *azure.Error, tried *fallback) (reroute bool) {
 	denied := failure.Cause == azure.CauseDenied || deniesVMLinks(failure)
-	first := s.actionRefusal
 	switch {
-	case first == nil || s.actionWorks:
+	case first == nil:
 		// The update was chosen for this change's sake. The planner may have another way.
 		if reroute = denied && !s.refused(azure.ByUpdate); reroute {
 			s.refusedAt[azure.ByUpdate] = time.Now()
@@ -178,7 +187,7 @@ func (s *routeState) updateRefused(id azure.ID, failure *azure.Error, tried *fal
 	delete(s.refusedAt, azure.ByAction)
 	switch {
 	case !denied:
-		s.strangeClearedAt = time.Now()
+		s.refusalRuledOutAt = time.Now()
 	case first.Cause == azure.CauseOther:
 		// The action's refusal may be about one of the disks, which the queue goes on to find.
 		reroute, tried.denied = !tried.denied, true

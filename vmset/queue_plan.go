@@ -15,6 +15,8 @@ type planner struct {
 	now      time.Time
 	view     view
 	requests []*request
+	// suspects are the requests among which a bad disk is being sought.
+	suspects []*request
 	memory   *memory
 	luns     lunTable
 	size     azure.Size
@@ -27,13 +29,13 @@ type planner struct {
 // plan is one write, and the requests that cannot have one.
 type plan struct {
 	change azure.DiskChange
-	// trial holds the requests whose fate the write decides, and which its failure may be blamed on.
-	trial []*request
+	// requests holds those whose fate the write decides, and which its failure may be blamed on.
+	requests []*request
 	// noSlot holds attaches for which the VM has no room, and noLUN those for which every free LUN is claimed.
 	noSlot, noLUN []*request
 }
 
-func (p plan) writes() bool { return len(p.trial) > 0 }
+func (p plan) writes() bool { return len(p.requests) > 0 }
 
 // needsUpdate reports whether only an update of the whole VM can express the change.
 func (p plan) needsUpdate() bool {
@@ -61,16 +63,16 @@ func (p *planner) plan() plan {
 	if p.luns.diskLimit > 0 {
 		slots = p.luns.diskLimit - len(p.view.DataDisks)
 	}
-	var ready []*request
+	var candidates []*request
 	for _, r := range p.requests {
 		switch step := p.stepFor(r); {
 		case step == stepAdd && slots <= 0:
 			result.noSlot = append(result.noSlot, r)
 		case step != stepNone:
-			ready = append(ready, r)
+			candidates = append(candidates, r)
 		}
 	}
-	for _, r := range p.batch(ready) {
+	for _, r := range p.batch(candidates) {
 		switch step := p.stepFor(r); step {
 		case stepAdd:
 			if len(result.change.Attach) == slots {
@@ -85,11 +87,11 @@ func (p *planner) plan() plan {
 		case stepRemove, stepForce:
 			result.change.Detach = append(result.change.Detach, p.detachment(r, step))
 		}
-		result.trial = append(result.trial, r)
+		result.requests = append(result.requests, r)
 	}
 	// What a failed write left in the list would fail this one too.
 	for _, r := range p.requests {
-		if result.writes() && !slices.Contains(result.trial, r) && p.leftBehind(r) {
+		if result.writes() && !slices.Contains(result.requests, r) && p.leftBehind(r) {
 			result.change.Detach = append(result.change.Detach, p.detachment(r, stepRemove))
 		}
 	}
@@ -119,26 +121,23 @@ func (p *planner) detachment(r *request, step step) azure.Detachment {
 
 func (p *planner) leftBehind(r *request) bool {
 	entry, listed := p.view.DataDisk(r.volume)
-	return r.goal == attached && listed && !entry.Leaving && p.view.State.Is(azure.Failed) && p.memory.peek(r.volume).unconfirmed
+	return r.goal() == attached && listed && !entry.Leaving && p.view.State.Is(azure.Failed) && p.memory.peek(r.volume).unconfirmed
 }
 
 func (p *planner) stepFor(r *request) step {
-	if p.now.Before(r.notBefore) {
+	if r.state.deferred() {
 		return stepNone
 	}
 	entry, listed := p.view.DataDisk(r.volume)
 	troubled := !p.view.State.Is(azure.Succeeded)
 	switch {
-	case listed && (r.goal == detached || entry.Leaving || r.verdict != nil):
+	case listed && (r.kind != kindAttach || entry.Leaving):
 		return p.removal(r, entry)
-	case r.goal == attached && !listed && r.verdict == nil:
-		if blocker, ok := p.view.DataDisk(r.blocker); ok && blocker.Leaving && r.blocker != (azure.Volume{}) {
-			return stepNone
-		}
+	case r.kind == kindAttach && !listed:
 		return stepAdd
-	case !troubled || !p.view.answers(r) || r.verdict != nil:
+	case !troubled || !p.view.answers(r) || r.kind == kindRollback:
 		return stepNone
-	case r.goal == detached:
+	case r.goal() == detached:
 		return stepRemove
 	case p.canRedrive || !safeToRemove(r, p.view, p.memory):
 		return stepRedrive
@@ -156,16 +155,6 @@ func (p *planner) removal(r *request, entry azure.DataDisk) step {
 	return stepRemove
 }
 
-// forceTime is when a request's detach is to be forced, or zero. Only a caller's wish justifies
-// that, or a failed attach that nobody was told of. A disk that is merely in the way may be mounted.
-func forceTime(r *request, m *memory, after time.Duration) time.Time {
-	since := m.peek(r.volume).leavingSince
-	if after <= 0 || since.IsZero() || r.answer == nil || (r.goal == attached && r.verdict == nil) || r.volume.IsVHD() {
-		return time.Time{}
-	}
-	return since.Add(after)
-}
-
 // safeToRemove reports whether a listed disk that an attach asks for cannot be in use.
 func safeToRemove(r *request, v view, m *memory) bool {
 	entry, _ := v.DataDisk(r.volume)
@@ -175,19 +164,19 @@ func safeToRemove(r *request, v view, m *memory) bool {
 
 // batch picks the requests that go together. Healthy ones all do. Those that
 // have failed go apart from them, so that a bad disk costs nobody else a write.
-func (p *planner) batch(ready []*request) []*request {
+func (p *planner) batch(candidates []*request) []*request {
 	var forced, suspects, healthy, troubledDetaches, troubledAttaches []*request
-	for _, r := range ready {
+	for _, r := range candidates {
 		step, known := p.stepFor(r), p.memory.peek(r.volume)
-		failedBefore := known.failing == r.goal && known.failures > 0
+		failedBefore := known.failing == r.goal() && known.failures > 0
 		switch {
 		case step == stepForce:
 			forced = append(forced, r)
-		case r.suspicion == suspected:
+		case slices.Contains(p.suspects, r):
 			suspects = append(suspects, r)
-		case step == stepRemove && failedBefore && r.goal == detached:
+		case step == stepRemove && failedBefore && r.goal() == detached:
 			troubledDetaches = append(troubledDetaches, r)
-		case step == stepAdd && (failedBefore || unpromising(r.disk.Disk, p.view.VM, p.size)):
+		case step == stepAdd && (failedBefore || FitOf(r.disk.Disk, p.view.VM, p.size).likelyRefused()):
 			troubledAttaches = append(troubledAttaches, r)
 		default:
 			healthy = append(healthy, r)

@@ -6,20 +6,14 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
-
-// LUN returns the LUN at which a volume is attached to a node, and false if it is not attached there.
-func (a *Attacher) LUN(ctx context.Context, node string, volume azure.Volume) (int, bool, error) {
-	luns, err := a.Attached(ctx, node, []azure.Volume{volume})
-	lun, found := luns[volume]
-	return lun, found, err
-}
 
 // Attached returns the LUNs of those volumes that are attached to a node now. A
 // node whose VM is surely gone has none. A volume that is on its way, or whose
 // state cannot be told, makes the whole answer an error.
 func (a *Attacher) Attached(ctx context.Context, node string, volumes []azure.Volume) (map[azure.Volume]int, error) {
-	vm, err := a.members.read(ctx, node, azure.WithRuntime)
+	vm, err := a.members.VM(ctx, node, azure.WithRuntime)
 	if fault.Is(err, fault.NotFound) {
 		return nil, nil
 	}
@@ -39,7 +33,8 @@ func (a *Attacher) Attached(ctx context.Context, node string, volumes []azure.Vo
 		case state == present:
 			luns[volume] = entry.LUN
 		case state == presenceUnknown:
-			return nil, fault.Unavailable.Errorf("could not tell whether disk %s is attached to node %q: its VM lists the disk, but is in state %s", volume.Name(), node, vm.State)
+			return nil, reason.VMBusy.Errorf("could not tell whether disk %s is attached to node %q: its VM lists the disk, but is in state %s",
+				volume.Name(), node, vm.State)
 		}
 	}
 	return luns, nil
@@ -58,4 +53,40 @@ func (a *Attacher) presenceNow(ctx context.Context, vm azure.VM, entry azure.Dat
 		facts, err = a.readDisk(ctx, entry.Volume)
 	}
 	return presenceOf(vm, entry, facts, !vm.State.Settled()), err
+}
+
+// LUNs holds the LUN of each disk that a VM has and is to keep, by the disk's Key.
+type LUNs map[string]int
+
+// LUNsOf leaves out a disk whose detach has begun: its guest can lose it at any moment.
+func LUNsOf(vm azure.VM) LUNs {
+	luns := make(LUNs, len(vm.DataDisks))
+	for _, entry := range vm.DataDisks {
+		if !entry.Leaving {
+			luns[entry.Volume.Key()] = entry.LUN
+		}
+	}
+	return luns
+}
+
+// Disagreement is how a VM differs from an attachment that Kubernetes has on record as finished.
+type Disagreement int
+
+// The results of Compare.
+const (
+	Agreed Disagreement = iota
+	NotOnVM
+	AtOtherLUN
+)
+
+// Compare holds a finished attachment against the VM. The recorded LUN is negative if the record has none.
+func (l LUNs) Compare(volume azure.Volume, recorded int) (_ Disagreement, actual int) {
+	switch lun, has := l[volume.Key()]; {
+	case !has:
+		return NotOnVM, 0
+	case recorded >= 0 && lun != recorded:
+		return AtOtherLUN, lun
+	default:
+		return Agreed, lun
+	}
 }
