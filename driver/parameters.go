@@ -98,7 +98,7 @@ func unknownParameter[P any](table []parameter[P], key string, withNodeKeys bool
 	if name, near := spelling.Closest(key, names); near {
 		return fault.Invalid.Errorf("parameter %.80q is unknown; did you mean %s?", key, name)
 	}
-	return fault.Invalid.Errorf("parameter %.80q is unknown; docs/parameters.md lists the known ones", key)
+	return fault.Invalid.Errorf("parameter %.80q is unknown; docs/reference/parameters.md lists the known ones", key)
 }
 
 func (s settings) value(name string) string { return s[name].value }

@@ -32,7 +32,7 @@ func TestTheReferenceListsEveryParameter(t *testing.T) {
 		"VolumeSnapshotClass":   parameterNames(snapshotParameters, false),
 	} {
 		slices.Sort(names)
-		documented := slices.Sorted(maps.Keys(testenv.DocumentedRows(t, "../docs/parameters.md", heading)))
+		documented := slices.Sorted(maps.Keys(testenv.DocumentedRows(t, "../docs/reference/parameters.md", heading)))
 		if diff := cmp.Diff(names, documented); diff != "" {
 			t.Errorf("%s: (-code +docs)\n%s", heading, diff)
 		}

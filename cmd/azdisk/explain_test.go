@@ -141,7 +141,7 @@ var stuckStates = []struct {
 	{"no such claim", diagnose.ClaimMissing, "claim", "default/dta", func(s *scene) { s.pod("db", "dta", "a", corev1.PodPending) }},
 	{"the node refuses", diagnose.NodeRefused, "mount", "Follow NotBlank", func(s *scene) {
 		s.attach("data", "a")
-		s.event("Pod", "db", "FailedMount", `MountVolume.MountDevice failed for volume "data" : rpc error: code = FailedPrecondition desc = LUN 0 has data (see NotBlank in docs/data-safety.md)`)
+		s.event("Pod", "db", "FailedMount", `MountVolume.MountDevice failed for volume "data" : rpc error: code = FailedPrecondition desc = LUN 0 has data (see NotBlank in docs/explanation/data-safety.md)`)
 	}},
 	{"long fsck", diagnose.SlowFilesystemJob, "mount", "(fsck)", func(s *scene) {
 		s.attach("data", "a")
@@ -162,7 +162,7 @@ func (s *scene) moveLUN() {
 
 func TestExplainNamesTheCause(t *testing.T) {
 	t.Parallel()
-	documented := testenv.DocumentedRows(t, "../../docs/cli.md", "Causes")
+	documented := testenv.DocumentedRows(t, "../../docs/reference/cli.md", "Causes")
 	for _, state := range stuckStates {
 		t.Run(state.name, func(t *testing.T) {
 			t.Parallel()
@@ -179,7 +179,7 @@ func TestExplainNamesTheCause(t *testing.T) {
 				t.Errorf("want only %s marked, with a time and a next step; got %v and %+v", state.link, marked, chain.Finding)
 			}
 			if documented[string(state.cause)] == nil {
-				t.Errorf("docs/cli.md lacks %s", state.cause)
+				t.Errorf("docs/reference/cli.md lacks %s", state.cause)
 			}
 			for line := range strings.Lines(text.out) {
 				if len(line) > 81 && len(strings.Fields(line)) > 1 && strings.TrimSpace(line) != chain.Finding.Command {

@@ -30,7 +30,7 @@ workloadIdentity:
   clientID: ""
   tenantID: ""
 
-# Moves pods and disks off a node as soon as Azure shows that its VM is off. See docs/failover.md.
+# Moves pods and disks off a node as soon as Azure shows that its VM is off. See docs/guides/failover.md.
 failover:
   enabled: false
   # Leave events, and taint nothing.

@@ -12,7 +12,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "The controller cannot reach Azure, or cannot sign in."
-              runbook: docs/troubleshooting.md#azdiskazureunreachable
+              runbook: docs/guides/troubleshooting.md#azdiskazureunreachable
   - name: AzdiskAzureUnreachable stays quiet
     interval: 1m
     input_series:
@@ -31,7 +31,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Azure keeps refusing the controller for lack of a permission."
-              runbook: docs/troubleshooting.md#azdiskpermissiondenied
+              runbook: docs/guides/troubleshooting.md#azdiskpermissiondenied
   - name: AzdiskPermissionDenied stays quiet
     interval: 1m
     input_series:
@@ -51,7 +51,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Requests have been waiting for Azure's budget for 15 minutes."
-              runbook: docs/troubleshooting.md#azdiskthrottled
+              runbook: docs/guides/troubleshooting.md#azdiskthrottled
   - name: AzdiskThrottled stays quiet
     interval: 1m
     input_series:
@@ -71,7 +71,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "An attach or detach has been running for over five minutes."
-              runbook: docs/troubleshooting.md#azdiskqueuestuck
+              runbook: docs/guides/troubleshooting.md#azdiskqueuestuck
   - name: AzdiskQueueStuck stays quiet
     interval: 1m
     input_series:
@@ -90,7 +90,7 @@ tests:
           - exp_labels: {severity: warning, operation: node_stage_volume}
             exp_annotations:
               summary: "Most node_stage_volume calls fail."
-              runbook: docs/troubleshooting.md#azdiskcallsfailing
+              runbook: docs/guides/troubleshooting.md#azdiskcallsfailing
   - name: AzdiskCallsFailing stays quiet
     interval: 1m
     input_series:
@@ -110,7 +110,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "A detach was forced, which can lose unflushed writes."
-              runbook: docs/troubleshooting.md#azdiskforceddetach
+              runbook: docs/guides/troubleshooting.md#azdiskforceddetach
   - name: AzdiskForcedDetach stays quiet
     interval: 1m
     input_series:
@@ -129,7 +129,7 @@ tests:
           - exp_labels: {severity: critical, instance: n1, reason: NotBlank}
             exp_annotations:
               summary: "A node keeps refusing a device, to keep data safe: NotBlank."
-              runbook: docs/troubleshooting.md#azdiskdevicerefused
+              runbook: docs/guides/troubleshooting.md#azdiskdevicerefused
   - name: AzdiskDeviceRefused stays quiet
     interval: 1m
     input_series:
@@ -148,7 +148,7 @@ tests:
           - exp_labels: {severity: info, instance: n1}
             exp_annotations:
               summary: "A volume was mounted with nothing but its LUN to identify it."
-              runbook: docs/troubleshooting.md#azdiskunverifieddisk
+              runbook: docs/guides/troubleshooting.md#azdiskunverifieddisk
   - name: AzdiskUnverifiedDisk stays quiet
     interval: 1m
     input_series:
@@ -167,7 +167,7 @@ tests:
           - exp_labels: {severity: critical, claim_namespace: shop, persistentvolumeclaim: data, reason: BrokenMount}
             exp_annotations:
               summary: "Claim shop/data is unhealthy: BrokenMount."
-              runbook: docs/troubleshooting.md#azdiskvolumeunhealthy
+              runbook: docs/guides/troubleshooting.md#azdiskvolumeunhealthy
   - name: AzdiskVolumeUnhealthy stays quiet
     interval: 1m
     input_series:
@@ -186,7 +186,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "A node has been fenced for 15 minutes."
-              runbook: docs/troubleshooting.md#azdisknodefenced
+              runbook: docs/guides/troubleshooting.md#azdisknodefenced
   - name: AzdiskNodeFenced stays quiet
     interval: 1m
     input_series:
@@ -205,7 +205,7 @@ tests:
           - exp_labels: {severity: critical, reason: FenceFailed}
             exp_annotations:
               summary: "A dead node could not be fenced: FenceFailed."
-              runbook: docs/troubleshooting.md#azdiskfailoverblocked
+              runbook: docs/guides/troubleshooting.md#azdiskfailoverblocked
   - name: AzdiskFailoverBlocked stays quiet
     interval: 1m
     input_series:
@@ -224,7 +224,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No controller is being scraped."
-              runbook: docs/troubleshooting.md#azdiskcontrollerabsent
+              runbook: docs/guides/troubleshooting.md#azdiskcontrollerabsent
   - name: AzdiskControllerAbsent stays quiet
     interval: 1m
     input_series:

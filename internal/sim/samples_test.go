@@ -139,10 +139,10 @@ func TestRepliesHoldOnlyFieldsThatTheSDKKnows(t *testing.T) {
 }
 
 func TestEverySwitchIsDocumented(t *testing.T) {
-	manual := string(must(os.ReadFile("../../docs/simulator.md")))
+	manual := string(must(os.ReadFile("../../docs/contributing/simulator.md")))
 	for _, s := range sim.ListSwitches() {
 		if row := "| `" + s.Name + "` | " + s.Does + " |"; !strings.Contains(manual, row) {
-			t.Errorf("docs/simulator.md lacks the row\n%s", row)
+			t.Errorf("docs/contributing/simulator.md lacks the row\n%s", row)
 		}
 	}
 }

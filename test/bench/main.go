@@ -1,5 +1,5 @@
 // Command bench measures CSI controllers for Azure disks as black boxes, against
-// the simulator. docs/performance.md describes the method.
+// the simulator. docs/explanation/performance.md describes the method.
 package main
 
 import (

@@ -75,7 +75,7 @@ func TestExampleClassesGiveTheSameResourcesAsTheOtherDriver(t *testing.T) {
 	if *examplesDir == "" {
 		t.Skip("needs a folder of examples; run `make takeover OTHER=/path EXAMPLES=/folder`")
 	}
-	explained := testenv.DocumentedRows(t, "../../docs/migrating.md", "Resources")
+	explained := testenv.DocumentedRows(t, "../../docs/reference/upstream.md", "Resources")
 	for place, class := range findExamples(t, *examplesDir) {
 		t.Run(place, func(t *testing.T) {
 			t.Parallel()

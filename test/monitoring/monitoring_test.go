@@ -59,10 +59,10 @@ func rules(t *testing.T) []rule {
 }
 
 func TestEveryAlertHasARunbookAndTests(t *testing.T) {
-	runbook, tests := read("docs/troubleshooting.md"), read("deploy/monitoring/alerts_test.yaml")
+	runbook, tests := read("docs/guides/troubleshooting.md"), read("deploy/monitoring/alerts_test.yaml")
 	for _, r := range rules(t) {
 		if !strings.Contains(runbook, "\n## "+r.Alert+"\n") {
-			t.Errorf("%s has no section in docs/troubleshooting.md", r.Alert)
+			t.Errorf("%s has no section in docs/guides/troubleshooting.md", r.Alert)
 		}
 		if !strings.Contains(tests, r.Alert+" fires") || !strings.Contains(tests, r.Alert+" stays quiet") {
 			t.Errorf("%s is not tested both ways", r.Alert)

@@ -149,7 +149,7 @@ func (w *ward) wantReported(p *pluginproc.Plugin, findings ...string) {
 		if got := call(); !strings.Contains(got, finding) {
 			w.t.Errorf("the call says %q, want %s", got, finding)
 		}
-		if row := testenv.DocumentedRows(w.t, "../../docs/health.md", section)[reason]; row == nil || !strings.Contains(row[0], status) {
+		if row := testenv.DocumentedRows(w.t, "../../docs/explanation/health.md", section)[reason]; row == nil || !strings.Contains(row[0], status) {
 			w.t.Errorf("%s is documented as %q", finding, row)
 		}
 	}
@@ -307,7 +307,7 @@ func TestIOIsCountedByClaimBesideTheLimits(t *testing.T) {
 	w.renamed.Store(true)
 	w.awaitSeries(w.node, "azdisk_volume_unhealthy", "")
 	metrics := scrape(t, w.node)
-	for name := range testenv.DocumentedRows(t, "../../docs/health.md", "Metrics") {
+	for name := range testenv.DocumentedRows(t, "../../docs/explanation/health.md", "Metrics") {
 		if !strings.Contains(metrics, "# TYPE "+name+" ") {
 			t.Errorf("%s is documented, and not exported", name)
 		}

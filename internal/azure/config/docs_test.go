@@ -10,7 +10,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
-const reference = "../../../docs/configuration.md"
+const reference = "../../../docs/reference/configuration.md"
 
 func (f fields) paths(prefix string) (paths []string) {
 	for name, target := range f {

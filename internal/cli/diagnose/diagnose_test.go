@@ -121,7 +121,7 @@ func TestExplain(t *testing.T) {
 		"a deleted claim":                 {func(w *world) { w.claim.Deleted = now }, ClaimInUse, Stuck},
 		"an earlier pod's refusal": {func(w *world) {
 			w.pod.Started = false
-			w.event("Pod", "ns", "db", "FailedMount", `"pv" (see NotBlank in docs/data-safety.md)`, now)
+			w.event("Pod", "ns", "db", "FailedMount", `"pv" (see NotBlank in docs/explanation/data-safety.md)`, now)
 			w.Events[0].UID = "old"
 		}, Mounting, Waiting},
 		"a volume that has recovered": {func(w *world) {

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Cause names a finding. Scripts match on it, and each has a row in docs/cli.md.
+// Cause names a finding. Scripts match on it, and each has a row in docs/reference/cli.md.
 type Cause string
 
 // Causes that explain gives.

@@ -16,7 +16,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 )
 
-// Reasons for an ailment that only an Examiner finds. Each has a row in docs/health.md.
+// Reasons for an ailment that only an Examiner finds. Each has a row in docs/explanation/health.md.
 const (
 	reasonDeviceChanged    = "DeviceChanged"
 	reasonFilesystemErrors = "FilesystemErrors"
@@ -135,7 +135,7 @@ func (e *Examiner) examineMount(m *mounted, record identity.Record, metadata *im
 	if !m.raw {
 		if seen := (filesystem.Mounted{Type: filesystem.Type(m.FSType), Path: m.Path}).Errors(m.source.Name()); seen != "" {
 			ailments = append(ailments, Ailment{Reason: reasonFilesystemErrors, Readable: true,
-				Message: seen + "; take a snapshot, then repair the filesystem (see " + reasonFilesystemErrors + " in docs/health.md)"})
+				Message: seen + "; take a snapshot, then repair the filesystem (see " + reasonFilesystemErrors + " in docs/explanation/health.md)"})
 		}
 	}
 	change, err := e.changeUnder(m, record, metadata)

@@ -11,7 +11,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// Reasons for refusing a call, besides those of package identity. Each has a row in docs/data-safety.md.
+// Reasons for refusing a call, besides those of package identity. Each has a row in docs/explanation/data-safety.md.
 const (
 	reasonNoEvidence       = "NoEvidence"
 	reasonAmbiguousDevice  = "AmbiguousDevice"

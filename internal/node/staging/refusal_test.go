@@ -7,7 +7,7 @@ import (
 )
 
 func TestEveryRefusalIsDocumentedUnderItsCode(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/data-safety.md")
+	page, err := os.ReadFile("../../../docs/explanation/data-safety.md")
 	if err != nil {
 		t.Fatal(err)
 	}
