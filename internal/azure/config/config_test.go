@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
 	"pgregory.net/rapid"
 
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
@@ -65,6 +66,11 @@ func utf16(order unicode.Endianness, bom unicode.BOMPolicy) string {
 	return text
 }
 
+func utf32Text(order utf32.Endianness) string {
+	text, _ := utf32.UTF32(order, utf32.UseBOM).NewEncoder().String(cleanJSON)
+	return text
+}
+
 func TestOrdinaryWaysOfWritingTheFileMeanTheSame(t *testing.T) {
 	want := &Config{
 		Origin: "azure.json", Cloud: "AzurePublicCloud", SubscriptionID: "sub", ResourceGroup: "rg", Location: "eastus2",
@@ -73,33 +79,39 @@ func TestOrdinaryWaysOfWritingTheFileMeanTheSame(t *testing.T) {
 		Credentials: Credentials{TenantID: "tenant", ClientID: "client", ClientSecret: secretValue},
 	}
 	for name, text := range map[string]string{
-		"JSON":                  cleanJSON,
-		"YAML":                  cleanYAML,
-		"YAML with markers":     "---\n# note\n" + cleanYAML + "---\n",
-		"byte-order mark":       "\ufeff" + cleanJSON,
-		"CRLF":                  strings.ReplaceAll(cleanYAML, "\n", "\r\n"),
-		"CR":                    strings.ReplaceAll(cleanYAML, "\n", "\r"),
-		"UTF-16 LE":             utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 BE":             utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without a mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"tabs":                  strings.ReplaceAll(cleanJSON, "  ", "\t"),
-		"no-break spaces":       strings.ReplaceAll(cleanJSON, "  ", "\u00a0"),
-		"no-break YAML":         strings.ReplaceAll(cleanYAML, " ", "\u00a0"),
-		"key case":              edit("subscriptionId", "SubscriptionID"),
-		"spaces in a key":       edit(`"resourceGroup"`, `" resourceGroup "`),
-		"spaces in a value":     edit(`"rg"`, "\" rg\u200b\\n\""),
-		"quoted boolean":        edit("true", `"True"`),
-		"quoted number":         edit("4", `"4"`),
-		"number with a point":   edit("4", "4.0"),
-		"display name":          edit("eastus2", "East US 2"),
-		"list as text":          edit(`["a", "b"]`, `"a, b"`),
-		"comments":              "// header\n" + adding(`/* it's "x" */ "vmType": "http://x" // why`+"\n"),
-		"hash comment":          "# header\n" + cleanJSON,
-		"trailing comma":        edit("}\n}", "},\n}"),
-		"single quotes":         strings.ReplaceAll(cleanJSON, `"`, "'"),
-		"same key twice":        adding(`"ResourceGroup": "rg"`),
-		"nulls and blanks":      adding(`"auxiliaryTokenProvider": null, "vmCacheTTLInSeconds": ""`),
-		"surrogate pair":        adding(`"tags": "\ud83d\ude00\/"`),
+		"JSON":                cleanJSON,
+		"YAML":                cleanYAML,
+		"YAML with markers":   "---\n# note\n" + cleanYAML + "---\n",
+		"byte-order mark":     "\ufeff" + cleanJSON,
+		"CRLF":                strings.ReplaceAll(cleanYAML, "\n", "\r\n"),
+		"CR":                  strings.ReplaceAll(cleanYAML, "\n", "\r"),
+		"UTF-16 LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 BE":           utf16(unicode.BigEndian, unicode.UseBOM),
+		"tabs":                strings.ReplaceAll(cleanJSON, "  ", "\t"),
+		"no-break spaces":     strings.ReplaceAll(cleanJSON, "  ", "\u00a0"),
+		"no-break YAML":       strings.ReplaceAll(cleanYAML, " ", "\u00a0"),
+		"key case":            edit("subscriptionId", "SubscriptionID"),
+		"spaces in a key":     edit(`"resourceGroup"`, `" resourceGroup "`),
+		"spaces in a value":   edit(`"rg"`, "\" rg\u200b\\n\""),
+		"quoted boolean":      edit("true", `"True"`),
+		"quoted number":       edit("4", `"4"`),
+		"number with a point": edit("4", "4.0"),
+		"display name":        edit("eastus2", "East US 2"),
+		"list as text":        edit(`["a", "b"]`, `"a, b"`),
+		"comments":            "// header\n" + adding(`/* it's "x" */ "vmType": "http://x" // why`+"\n"),
+		"hash comment":        "# header\n" + cleanJSON,
+		"trailing comma":      edit("}\n}", "},\n}"),
+		"single quotes":       strings.ReplaceAll(cleanJSON, `"`, "'"),
+		"same key twice":      adding(`"ResourceGroup": "rg"`),
+		"nulls and blanks":    adding(`"auxiliaryTokenProvider": null, "vmCacheTTLInSeconds": ""`),
+		"surrogate pair":      adding(`"tags": "\ud83d\ude00\/"`),
+		"comments and quotes": "// it's ours\n" + strings.ReplaceAll(adding(`"vmType": "a//b/*" /* why */`), `"`, "'"),
+		"bare keys and a URL": adding("vmType: http://x"),
+		"no spaces":           strings.Join(strings.Fields(cleanJSON), ""),
+		"tabs around it":      "\t" + cleanJSON + "\t\n",
+		"colon on a new line": edit(`"location":`, "\"location\"\n:"),
+		"comment at the end":  cleanJSON + "// no line break",
+		"YAML alias":          "x: &groups [a, b]\n" + editYAML("\n  - a\n  - b", " *groups"),
 		"the provider's keys": adding(`"vnetResourceGroup": "n", "nsgCacheTTLInSeconds": 1, "plsCacheTTLInSeconds": 1, "tags": "a=b",
 			"tagsMap": {"a": "b"}, "cloudProviderBackoffMode": "v2", "networkResourceSubscriptionID": "s", "cloudConfigType": "merge",
 			"diskRateLimit": {"cloudProviderRateLimit": true}, "availabilitySetsCacheTTLInSeconds": 9, "vmType": "vmss", "auxiliaryTokenProvider": {"future": 1}`),
@@ -142,6 +154,9 @@ func TestABadFileIsRefusedWithItsCauseAndWithoutItsSecret(t *testing.T) {
 		"base64":             {base64.StdEncoding.EncodeToString([]byte(cleanJSON)), "base64"},
 		"a list":             {"[" + cleanJSON + "]", "one JSON or YAML object"},
 		"Latin-1":            {edit(`"rg"`, "\"r\xe9\""), "line 5 is not UTF-8"},
+		"UTF-16, no mark":    {utf16(unicode.LittleEndian, unicode.IgnoreBOM), "UTF-16 with no byte-order mark"},
+		"UTF-32 LE":          {utf32Text(utf32.LittleEndian), "save the file as UTF-8 (UTF-32"},
+		"UTF-32 BE":          {utf32Text(utf32.BigEndian), "save the file as UTF-8 (UTF-32"},
 		"no subscription":    {edit(`"sub"`, `""`), "subscriptionId is missing"},
 		"group as a path":    {edit(`"rg"`, `"/subscriptions/s/resourceGroups/rg"`), "resourceGroup must be the name"},
 		"misspelt cloud":     {edit("AzurePublicCloud", "AzureChina"), "cloud must be"},
@@ -150,6 +165,13 @@ func TestABadFileIsRefusedWithItsCauseAndWithoutItsSecret(t *testing.T) {
 		"too large":          {cleanJSON + strings.Repeat(" ", maxBytes), "larger than the limit"},
 		"too deep":           {adding(`"x": ` + strings.Repeat("[", 100) + strings.Repeat("]", 100)), "levels deep"},
 		"too deep in YAML":   {cleanYAML + "x: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), "levels deep"},
+		"alias of itself":    {cleanYAML + "x: &x [*x]", "levels deep"},
+		"aliases of a list": {
+			"x: &x [" + strings.Repeat("a,", 55_000) + "]\n" + strings.Repeat("nodeResourceGroups: *x\n", 4_800), "aliases expand to more than",
+		},
+		"aliases of a text": {
+			"x: &x " + strings.Repeat(secretValue, 10_000) + "\nnodeResourceGroups: [" + strings.Repeat("*x,", 36_000) + "]", "aliases expand to more than",
+		},
 	} {
 		_, err := parse(c.text, nil)
 		if err == nil || !strings.Contains(err.Error(), c.cause) || !strings.Contains(err.Error(), "azure.json") || strings.Contains(err.Error(), "hunter2") {
@@ -280,6 +302,20 @@ func checkParse(t interface{ Fatalf(string, ...any) }, text string) {
 	if err == nil && (config.SubscriptionID == "" || strings.ContainsAny(config.ResourceGroup+config.Location, "/ \n")) {
 		t.Fatalf("accepted %+v", config)
 	}
+}
+
+// The YAML parser reads JSON too, and must not change what a JSON string holds.
+func TestAnyPasswordInJSONIsReadExactly(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		awkward := rapid.SampledFrom([]string{"//", "/*", "*/", " #", ": ", "'", `"`, `\`, "\u00a0", "\u0085", "\u2028", "\x7f", "😀"})
+		parts := rapid.SliceOf(rapid.OneOf(awkward, rapid.StringMatching(`[^\x{fffd}]`))).Draw(t, "parts")
+		password := strings.Join(parts, "")
+		quoted, _ := json.Marshal(password)
+		got, err := parse(adding(`"aadClientCertPassword": `+string(quoted)), nil)
+		if err != nil || string(got.Credentials.CertificatePassword) != password {
+			t.Fatalf("%s was not read as %q: %v", quoted, password, err)
+		}
+	})
 }
 
 func TestADamagedFileIsRefusedOrSound(t *testing.T) {

@@ -2,25 +2,28 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
+	"text/scanner"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 // Real files are a few KiB and nest five deep at most.
 const (
-	maxBytes = 256 << 10
-	maxDepth = 32
+	maxBytes    = 256 << 10
+	maxExpanded = 1 << 20
+	maxDepth    = 32
 )
 
 var (
@@ -45,10 +48,8 @@ func parseObject(data []byte) (*yaml.Node, error) {
 		return nil, fmt.Errorf(`%w; line %d has typographic quotes, where plain " quotes are needed`, err, lineAt(text, strings.IndexAny(text, typographicQuotes)))
 	case err != nil:
 		return nil, err
-	case tooDeep(root, 0):
-		return nil, errTooDeep
 	case root.Kind == yaml.MappingNode:
-		return root, nil
+		return root, checkSize(root, 0, new(int))
 	}
 	if inner, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(text), "")); err == nil && bytes.Contains(inner, []byte(":")) {
 		return nil, errors.New("it is base64 text; it was probably encoded once too often")
@@ -58,26 +59,14 @@ func parseObject(data []byte) (*yaml.Node, error) {
 
 // decodeText undoes what editors and shells do to text when they save it.
 func decodeText(data []byte) (string, error) {
-	var wide encoding.Encoding
-	switch start := string(data[:min(len(data), 4)]); {
-	case start == "\xff\xfe\x00\x00" || start == "\x00\x00\xfe\xff":
-		wide = utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
-	case strings.HasPrefix(start, "\xfe\xff") || strings.IndexByte(start, 0) == 0:
-		wide = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	case strings.HasPrefix(start, "\xff\xfe") || strings.IndexByte(start, 0) == 1:
-		wide = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	}
-	if wide != nil {
-		var err error
-		if data, err = wide.NewDecoder().Bytes(data); err != nil {
-			return "", fmt.Errorf("its text encoding is damaged: %w", err)
-		}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return "", fmt.Errorf("its text encoding is damaged: %w", err)
 	}
 	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data))
-	for at, r := range text {
-		if r == utf8.RuneError || r == 0 {
-			return "", fmt.Errorf("line %d is not UTF-8 or UTF-16 text; save the file as UTF-8", lineAt(text, at))
-		}
+	if at := strings.IndexFunc(text, func(r rune) bool { return r == utf8.RuneError || r == 0 }); at >= 0 {
+		return "", fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8 "+
+			"(UTF-32, UTF-16 with no byte-order mark, and Windows code pages are not read)", lineAt(text, at))
 	}
 	return strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a"), nil
 }
@@ -86,33 +75,58 @@ func lineAt(text string, offset int) int {
 	return 1 + strings.Count(text[:min(max(offset, 0), len(text))], "\n")
 }
 
-// jsonNoise matches strings, so as to step over them, then comments and no-break spaces.
-var jsonNoise = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|://|//.*|/\*(?s:.*?)\*/|\x{a0}`)
-
-// layoutSpaces matches where YAML needs plain spaces and text pasted from a web page has no-break ones.
-var layoutSpaces = regexp.MustCompile(`(?m)^[- \x{a0}]+|:[ \x{a0}]+`)
-
+// parseText gives JSON to the YAML parser too. That parser keeps lines and repeated
+// keys, and its flow style allows trailing commas, single quotes and bare keys.
 func parseText(text string) (*yaml.Node, error) {
-	bare := jsonNoise.ReplaceAllStringFunc(text, func(match string) string {
-		if strings.ContainsRune(`"':`, rune(match[0])) {
-			return match
-		}
-		return " " + strings.Repeat("\n", strings.Count(match, "\n"))
-	})
-	if !strings.HasPrefix(strings.TrimSpace(bare), "{") {
-		return parseYAML(layoutSpaces.ReplaceAllStringFunc(text, func(match string) string { return strings.ReplaceAll(match, "\u00a0", " ") }))
+	flow := jsonAsYAML(text)
+	if !strings.HasPrefix(strings.TrimSpace(flow), "{") {
+		return parseYAML(plainIndents(text))
 	}
-	syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(bare), new(json.RawMessage)))
-	if !broken {
-		reader := jsonReader{Decoder: json.NewDecoder(strings.NewReader(bare)), text: bare, line: 1}
-		reader.UseNumber()
-		return reader.value(0)
-	}
-	// YAML's flow style allows trailing commas, single quotes and bare keys.
-	if root, err := parseYAML(bare); err == nil {
+	root, err := parseYAML(flow)
+	if err == nil {
 		return root, nil
 	}
-	return nil, fmt.Errorf("line %d: %s", lineAt(bare, int(syntax.Offset)-1), describeJSONError(syntax))
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(flow), new(json.RawMessage))); ok {
+		return nil, fmt.Errorf("line %d: %s", lineAt(flow, int(syntax.Offset)-1), describeJSONError(syntax))
+	}
+	return nil, err
+}
+
+// jsonAsYAML respells the few tokens of commented JSON that YAML reads differently. Keys keep their lines.
+func jsonAsYAML(text string) string {
+	var out, gap []byte // gap is the white space since the last token.
+	s := new(scanner.Scanner).Init(strings.NewReader(text))
+	s.Mode, s.Whitespace = scanner.ScanStrings|scanner.ScanChars|scanner.ScanComments, 0
+	s.Error = func(*scanner.Scanner, string) {} // The parser reports what is wrong.
+	for kind := s.Scan(); kind != scanner.EOF; kind = s.Scan() {
+		token, value := s.TokenText(), ""
+		switch {
+		case kind == scanner.Comment || strings.ContainsRune(" \t\n\u00a0", kind):
+			gap = append(gap, cmp.Or(strings.Repeat("\n", strings.Count(token, "\n")), " ")...)
+			continue
+		case strings.HasPrefix(text[s.Offset:], "://"):
+			token += string([]rune{s.Next(), s.Next()}) // A bare URL is no comment.
+		case kind == ':':
+			out = append(out, ':') // YAML wants it on its key's line, so it goes before the gap.
+			continue
+		case kind == scanner.String && json.Unmarshal([]byte(token), &value) == nil:
+			token = strconv.Quote(value) // YAML has Go's escapes, but not JSON's surrogate pairs.
+		}
+		out, gap = append(append(out, gap...), token...), gap[:0]
+	}
+	return string(append(out, gap...))
+}
+
+// plainIndents replaces the no-break spaces of YAML that was pasted from a web page, in indents and after colons.
+func plainIndents(text string) string {
+	layout := true
+	return strings.Map(func(r rune) rune {
+		if layout && r == '\u00a0' {
+			return ' '
+		}
+		layout = r == '\n' || r == ':' || layout && (r == ' ' || r == '-')
+		return r
+	}, text)
 }
 
 // describeJSONError leaves out the offending character, which may be part of a secret.
@@ -131,49 +145,6 @@ func describeJSONError(err *json.SyntaxError) string {
 		}
 	}
 	return "this is not valid JSON; check the quotes, commas and brackets"
-}
-
-// jsonReader builds the tree that YAML's parser would, keeping lines and repeated
-// keys. That parser itself refuses some valid JSON, such as surrogate pairs.
-type jsonReader struct {
-	*json.Decoder
-	text         string
-	offset, line int
-}
-
-func (r *jsonReader) value(depth int) (*yaml.Node, error) {
-	if depth > maxDepth {
-		return nil, errTooDeep
-	}
-	token, err := r.Token()
-	if err != nil {
-		return nil, err
-	}
-	end := int(r.InputOffset())
-	r.line += strings.Count(r.text[r.offset:end], "\n")
-	r.offset = end
-	node := &yaml.Node{Line: r.line}
-	switch token {
-	case json.Delim('{'):
-		node.Kind = yaml.MappingNode
-	case json.Delim('['):
-		node.Kind = yaml.SequenceNode
-	case nil:
-		node.Kind, node.Tag, node.Value = yaml.ScalarNode, "!!null", "null"
-		return node, nil
-	default:
-		node.Kind, node.Tag, node.Style, node.Value = yaml.ScalarNode, "!!str", yaml.DoubleQuotedStyle, fmt.Sprint(token)
-		return node, nil
-	}
-	for r.More() {
-		child, err := r.value(depth + 1)
-		if err != nil {
-			return nil, err
-		}
-		node.Content = append(node.Content, child)
-	}
-	_, err = r.Token()
-	return node, err
 }
 
 var tabIndent = regexp.MustCompile(`(?m)^ *\t+ *\S`)
@@ -209,11 +180,19 @@ func describeYAMLError(err error, text string) error {
 	return fmt.Errorf("it is neither JSON nor YAML: %w", err)
 }
 
-func tooDeep(node *yaml.Node, depth int) bool {
+// checkSize limits the depth of a tree and its size, which it adds up in size. An alias counts as all that it names.
+func checkSize(node *yaml.Node, depth int, size *int) error {
+	node = resolve(node)
+	if depth > maxDepth {
+		return errTooDeep
+	}
+	if *size += 1 + len(node.Value); *size > maxExpanded {
+		return fmt.Errorf("its YAML aliases expand to more than %d MiB; remove them, and give each setting once", maxExpanded>>20)
+	}
 	for _, child := range node.Content {
-		if tooDeep(child, depth+1) {
-			return true
+		if err := checkSize(child, depth+1, size); err != nil {
+			return err
 		}
 	}
-	return depth > maxDepth
+	return nil
 }
