@@ -4,6 +4,8 @@ package spelling
 import (
 	"strings"
 	"unicode"
+
+	"github.com/hbollon/go-edlib"
 )
 
 // Closest returns the known name that text is most likely a slip for. Letter
@@ -21,7 +23,8 @@ func Closest(text string, known []string) (string, bool) {
 		if max(len(typed)-len(want), len(want)-len(typed)) > allowed {
 			continue
 		}
-		if d := distance(typed, want); d <= allowed && (best == "" || d < bestDistance) {
+		// The distance counts insertions, deletions, replacements and swaps of neighbours.
+		if d := edlib.OSADamerauLevenshteinDistance(string(typed), string(want)); d <= allowed && (best == "" || d < bestDistance) {
 			best, bestDistance = name, d
 		}
 	}
@@ -36,25 +39,4 @@ func letters(text string) []rune {
 		}
 	}
 	return kept
-}
-
-// distance counts insertions, deletions, replacements and swaps of neighbours.
-func distance(a, b []rune) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
-			default:
-				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }
