@@ -37,7 +37,7 @@ func TestCluster(t *testing.T) {
 	t.Run("the chart's RBAC sufficed", rbacSufficed)
 	t.Run("drain moves the data", drainMovesData)
 	t.Run("leader killed in mid-attach", leaderKilled)
-	t.Run("a disk detached behind our back is reported", detachedDiskIsReported)
+	t.Run("a disk detached behind our back is reported and attached again", detachedDiskIsReported)
 	t.Run("failover", failover)
 	t.Run("upgrade under a writing pod", upgradeUnderWriter)
 	t.Run("the Azure role sufficed", roleSufficed)

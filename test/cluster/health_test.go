@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -34,6 +35,15 @@ func (s space) wantCLI(command string, healthy bool, mentions ...string) {
 	}
 }
 
+// pauseAttacher freezes the active controller's attacher sidecar until resume is called or the test ends.
+func pauseAttacher(t *testing.T) (resume func()) {
+	leader := awaitLeader(t)
+	signalContainer(t, leader, "attacher", "STOP")
+	resume = sync.OnceFunc(func() { signalContainer(t, leader, "attacher", "CONT") })
+	t.Cleanup(resume)
+	return resume
+}
+
 func detachedDiskIsReported(t *testing.T) {
 	const controllerPort, nodePort = "29604", "29605"
 	awaitNoVolumes(t)
@@ -46,6 +56,8 @@ func detachedDiskIsReported(t *testing.T) {
 	s.wantCLI("nodes", true, vm.ComputerName)
 	s.wantCLI("explain pod/"+journal, true, journalClaim)
 
+	// The attacher checks ListVolumes each minute, and could put the disk back before all the reports are seen.
+	resumeAttacher := pauseAttacher(t)
 	azure[any](t, "POST /disks/"+s.disk(journalClaim).Name+"/detach?vm="+url.QueryEscape(vm.ID))
 	detached := time.Now()
 	s.awaitEvent(journalClaim, "BrokenMount", vm.ComputerName)
@@ -56,4 +68,10 @@ func detachedDiskIsReported(t *testing.T) {
 	s.wantCLI("audit", false, "OnlyInKubernetes")
 	s.wantCLI("explain pod/"+journal, false, "OnlyInKubernetes")
 	s.wantCLI("repair --yes", false, "stop that pod first")
+
+	resumeAttacher()
+	resumed := time.Now()
+	await(t, "VMs with the disk", 1, func() int { return len(s.disk(journalClaim).Holders) })
+	t.Logf("the attacher had the disk attached again after %v", time.Since(resumed).Round(time.Second))
+	s.assertHeldBy(journalClaim, journal)
 }

@@ -84,6 +84,14 @@ func awaitControllers(t *testing.T) {
 	system(t).await("pods", `{.items[*].status.conditions[?(@.type=="Ready")].status}`, "True True", controllers)
 }
 
+// signalContainer sends a signal to one container of the controller's pod on a node.
+func signalContainer(t *testing.T, node, container, signal string) {
+	t.Helper()
+	id := system(t).get("pods", `{.items[0].status.containerStatuses[?(@.name=="`+container+`")].containerID}`,
+		controllers, "--field-selector=spec.nodeName="+node)
+	run(t, lab, "on", node, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal="+signal, strings.TrimPrefix(id, "containerd://"))
+}
+
 func leaderKilled(t *testing.T) {
 	sys, s := system(t), newSpace(t)
 	awaitControllers(t)
@@ -92,8 +100,6 @@ func leaderKilled(t *testing.T) {
 	before := holder()
 	// The pods have their nodes' network, and so their host names.
 	leader, _, _ := strings.Cut(before, "_")
-	container := sys.get("pods", `{.items[0].status.containerStatuses[?(@.name=="azdisk")].containerID}`,
-		controllers, "--field-selector=spec.nodeName="+leader)
 
 	// The write outlasts the Lease, so that the successor finds it still running.
 	azure[any](t, "POST /slow-next-vm-write?takes=40s")
@@ -101,7 +107,7 @@ func leaderKilled(t *testing.T) {
 	await(t, "a VM write is running", true, func() bool {
 		return slices.ContainsFunc(vms(t), func(vm sim.Node) bool { return vm.Writing })
 	})
-	run(t, lab, "on", leader, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", strings.TrimPrefix(container, "containerd://"))
+	signalContainer(t, leader, "azdisk", "KILL")
 
 	s.await("volumeattachments", "{.items[*].status.attached}", "true")
 	s.assertHeldBy(journalClaim, journal)

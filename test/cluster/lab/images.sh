@@ -75,13 +75,12 @@ cluster() {
 	once base-image "" base_image
 	# The examples name this image, and nothing can be pulled.
 	once busybox-image "" shell_image docker.io/library/busybox:stable "$cache/images/busybox.tar"
-	for name in csi-{provisioner,resizer,snapshotter,node-driver-registrar} livenessprobe; do
+	for name in csi-{provisioner,attacher,resizer,snapshotter,node-driver-registrar} livenessprobe; do
 		once "$name-image" "$(<"$cache/stamps/sidecars")" program_image "localhost/$name:lab" "$cache/bin/$name" "$cache/images/$name.tar"
 	done
 	rm -f "$built"/images/*.tar
 	say "building the driver's image and the lab's programs"
-	CGO_ENABLED=0 go -C "$repo" build -trimpath -tags grpcnotrace -ldflags='-s -w' -o "$built/" ./cmd/azdisk ./test/cluster/{attacher,azure,pause}
-	program_image localhost/attacher:lab "$built/attacher" "$built/images/attacher.tar"
+	CGO_ENABLED=0 go -C "$repo" build -trimpath -tags grpcnotrace -ldflags='-s -w' -o "$built/" ./cmd/azdisk ./test/cluster/{azure,pause}
 	program_image localhost/pause:lab "$built/pause" "$built/images/pause.tar"
 	driver_image
 }

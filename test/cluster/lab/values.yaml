@@ -2,7 +2,7 @@
 image: {repository: localhost/azdisk-csi, tag: lab, pullPolicy: Never}
 sidecars:
   provisioner: {image: "localhost/csi-provisioner:lab"}
-  attacher: {image: "localhost/attacher:lab"}
+  attacher: {image: "localhost/csi-attacher:lab"}
   resizer: {image: "localhost/csi-resizer:lab"}
   snapshotter: {image: "localhost/csi-snapshotter:lab"}
   registrar: {image: "localhost/csi-node-driver-registrar:lab"}
