@@ -48,13 +48,11 @@ func TestHelpAndManualListTheFlags(t *testing.T) {
 	var help, manual bytes.Buffer
 	o := newOptions()
 	o.printHelp(&help)
-	for _, page := range []string{"flags.md", "node.md"} {
-		text, err := os.ReadFile("../../docs/" + page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		manual.Write(text)
+	text, err := os.ReadFile("../../docs/reference/flags.md")
+	if err != nil {
+		t.Fatal(err)
 	}
+	manual.Write(text)
 	o.set.VisitAll(func(f *flag.Flag) {
 		_, inert := f.Value.(*inertValue)
 		if shown := regexp.MustCompile(`(?m)^  -` + f.Name + `\s`).Match(help.Bytes()); shown == inert {

@@ -138,9 +138,9 @@ func (w *ward) controllerHealth() (text string) {
 // wantReported looks for findings, each as "reason/status", in the metric, the event, the call and the manual.
 func (w *ward) wantReported(p *pluginproc.Plugin, findings ...string) {
 	w.t.Helper()
-	call, section := w.nodeHealth, "Findings of the node"
+	call, section := w.nodeHealth, "Health findings of the node"
 	if p == w.controller {
-		call, section = w.controllerHealth, "Findings of the controller"
+		call, section = w.controllerHealth, "Health findings of the controller"
 	}
 	for _, finding := range findings {
 		reason, status, _ := strings.Cut(finding, "/")
@@ -149,7 +149,7 @@ func (w *ward) wantReported(p *pluginproc.Plugin, findings ...string) {
 		if got := call(); !strings.Contains(got, finding) {
 			w.t.Errorf("the call says %q, want %s", got, finding)
 		}
-		if row := testenv.DocumentedRows(w.t, "../../docs/explanation/health.md", section)[reason]; row == nil || !strings.Contains(row[0], status) {
+		if row := testenv.DocumentedRows(w.t, "../../docs/reference/reasons.md", section)[reason]; row == nil || !strings.Contains(row[0], status) {
 			w.t.Errorf("%s is documented as %q", finding, row)
 		}
 	}
@@ -307,7 +307,7 @@ func TestIOIsCountedByClaimBesideTheLimits(t *testing.T) {
 	w.renamed.Store(true)
 	w.awaitSeries(w.node, "azdisk_volume_unhealthy", "")
 	metrics := scrape(t, w.node)
-	for name := range testenv.DocumentedRows(t, "../../docs/explanation/health.md", "Metrics") {
+	for name := range testenv.DocumentedRows(t, "../../docs/reference/metrics.md", "Each volume") {
 		if !strings.Contains(metrics, "# TYPE "+name+" ") {
 			t.Errorf("%s is documented, and not exported", name)
 		}

@@ -215,7 +215,7 @@ var healthSteps = map[reason.Reason]string{
 	reason.NotStaged:          "Stop its pods until the volume is unmounted, then start them.",
 	reason.DeviceChanged:      "Stop its pods at once: they may be writing to another disk.",
 	reason.FilesystemReadOnly: "Stop its pods until the volume is unmounted, then start them.",
-	reason.FilesystemErrors:   "Take a snapshot, then have the filesystem checked, as docs/explanation/health.md says.",
+	reason.FilesystemErrors:   "Take a snapshot, then have the filesystem checked, as " + reason.Manual + " says.",
 }
 
 // checkHealth reads the node's health events, which it repeats every five minutes while they hold.

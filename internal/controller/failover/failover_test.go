@@ -250,11 +250,9 @@ func TestADetachFromAFencedNodeNeedsAnIdleDisk(t *testing.T) {
 	})
 }
 
-func TestEveryEventAndMetricIsDocumented(t *testing.T) {
-	for section, want := range map[string][]string{"Metrics": {MetricDecisions, MetricFencedNodes}} {
-		got := slices.Sorted(maps.Keys(testenv.DocumentedRows(t, "../../../docs/guides/failover.md", section)))
-		if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
-			t.Errorf("documented: %v, want %v", got, want)
-		}
+func TestEveryMetricIsDocumented(t *testing.T) {
+	got := slices.Sorted(maps.Keys(testenv.DocumentedRows(t, "../../../docs/reference/metrics.md", "Failover")))
+	if want := []string{MetricDecisions, MetricFencedNodes}; !slices.Equal(got, want) {
+		t.Errorf("documented: %v, want %v", got, want)
 	}
 }
