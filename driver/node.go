@@ -11,6 +11,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
@@ -31,8 +32,8 @@ type NodeConfig struct {
 	NodeID     string
 	Logger     *slog.Logger
 	Metrics    prometheus.Registerer
-	// Notify is told of refusals and warnings, each with a CamelCase reason. It must not block.
-	Notify func(volumeID, reason, message string)
+	// Events, which may be nil, gets the node's refusals and warnings.
+	Events cluster.Recorder
 	// KubeNode returns the Node's labels, and the handles of this driver's
 	// volumes that Kubernetes has attached or is attaching to it.
 	KubeNode func(context.Context) (labels map[string]string, attachedVolumeIDs []string, err error)
@@ -88,7 +89,7 @@ func NewNode(config NodeConfig) (*Node, error) {
 	n := &Node{config: config, metadata: metadata, records: identity.NewStore(config.StateDir, config.Logger)}
 	stagerConfig := staging.Config{
 		Finder:   device.Finder{SysRoot: cmp.Or(config.SysRoot, "/sys"), DevRoot: cmp.Or(config.DevRoot, "/dev")},
-		Metadata: metadata, Records: n.records, Log: config.Logger, Metrics: config.Metrics, Notify: config.Notify,
+		Metadata: metadata, Records: n.records, Log: config.Logger, Metrics: config.Metrics, Node: config.NodeID, Events: config.Events,
 		Strict:       config.StrictIdentity,
 		DeviceWait:   cmp.Or(config.DeviceWait, DefaultDeviceWait),
 		MetadataWait: cmp.Or(config.MetadataWait, DefaultMetadataWait),

@@ -20,11 +20,10 @@ func (n *Node) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolumeHe
 			return nil, err
 		}
 	}
-	ailments, err := n.examiner.Examine(ctx, volumeName(req.GetVolumeId()), req.GetVolumePublishPath(), req.GetStagingTargetPath())
+	findings, err := n.examiner.Examine(ctx, volumeName(req.GetVolumeId()), req.GetVolumePublishPath(), req.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}
-	findings := monitor.Findings(cluster.Volume{}, n.config.NodeID, ailments)
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: csiHealth(req.GetVolumeId(), findings)}, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
 )
 
@@ -24,8 +25,7 @@ type nodeEnv struct {
 	metrics    prometheus.Registerer
 	// kubeNode is nil when there is no Kubernetes API.
 	kubeNode func(context.Context) (labels map[string]string, attachedVolumeIDs []string, err error)
-	// notify, which may be nil, is told of refusals and warnings. It must not block.
-	notify func(volumeID, reason, message string)
+	events   cluster.Recorder
 }
 
 // nodeFlags are the flags that only the node uses.
@@ -67,7 +67,7 @@ func (f *nodeFlags) build(env nodeEnv) (*driver.Node, error) {
 	case c.ReservedSlots < 0:
 		return nil, errors.New("--reserved-data-disk-slot-num must not be negative")
 	}
-	c.DriverName, c.NodeID, c.Logger, c.Metrics, c.KubeNode, c.Notify = env.driverName, env.nodeID, env.logger, env.metrics, env.kubeNode, env.notify
+	c.DriverName, c.NodeID, c.Logger, c.Metrics, c.KubeNode, c.Events = env.driverName, env.nodeID, env.logger, env.metrics, env.kubeNode, env.events
 	c.IgnoreZones = !f.supportZone
 	c.FormatTimeout = time.Duration(f.formatTimeoutSeconds) * time.Second
 	c.StateDir = cmp.Or(c.StateDir, f.defaultStateDir(env.driverName))

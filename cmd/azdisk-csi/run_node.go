@@ -7,9 +7,7 @@ import (
 	"os"
 
 	"github.com/azdisk/azdisk-csi/driver"
-	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // runNode serves the node service. It never reads the cloud configuration: a node holds no Azure credentials.
@@ -19,9 +17,7 @@ func (p *process) runNode(ctx context.Context) error {
 	if p.kube != nil {
 		env.kubeNode = func(ctx context.Context) (map[string]string, []string, error) { return p.kube.NodeFacts(ctx, p.nodeID) }
 		events = p.kube.Recorder(ctx)
-		env.notify = func(volumeID, why, message string) {
-			events.Record(cluster.Event{Warning: true, Node: p.nodeID, Reason: reason.Reason(why), Message: "Volume " + azure.WithoutQuery(volumeID) + ": " + message})
-		}
+		env.events = events
 	}
 	node, err := p.node.build(env)
 	if err != nil {

@@ -26,7 +26,7 @@ func TestAStaleLUNNeverGivesAnotherVolumesDisk(t *testing.T) {
 		b := n.newDisk("b", a.size()).attach(0)
 		err := stale.refusal("MetadataNamesAnotherDisk", b)
 		wantError(t, err, fault.Unavailable, b.id)
-		if got := stale.ailments(); got != "MetadataNamesAnotherDisk" {
+		if got := stale.findings(); got != "MetadataNamesAnotherDisk" {
 			t.Fatalf("the refused volume's health is %q", got)
 		}
 		if err := stale.publish(); err == nil {

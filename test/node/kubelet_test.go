@@ -21,7 +21,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // A node is a VM with the node service running in this process.
@@ -56,11 +58,7 @@ func newNode(t testing.TB, options ...option) *node {
 	t.Helper()
 	n := &node{vm: newVM(t)}
 	n.config = n.nodeConfig()
-	n.config.Notify = func(_, reason, message string) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.events = append(n.events, reason+": "+message)
-	}
+	n.config.Events = n
 	n.restart(options...)
 	t.Cleanup(func() { n.Close() })
 	return n
@@ -84,6 +82,12 @@ func (n *node) restart(options ...option) {
 func (n *node) forget() {
 	must(n.t, os.RemoveAll(n.config.StateDir))
 	n.restart()
+}
+
+func (n *node) Record(event cluster.Event) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.events = append(n.events, string(event.Reason)+": "+event.Message)
 }
 
 // event returns the last message with a reason, or nothing.
@@ -260,8 +264,8 @@ func (v *volume) stats() ([]*csi.VolumeUsage, error) {
 	return reply.GetUsage(), err
 }
 
-// ailments lists the reasons for which the volume is reported as unhealthy.
-func (v *volume) ailments() (reasons string) {
+// findings lists the reasons for which the volume is reported as unhealthy.
+func (v *volume) findings() (reasons string) {
 	reply, err := v.node.NodeGetVolumeHealth(v.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.id, VolumePublishPath: v.target})
 	must(v.t, err)
 	for _, entry := range reply.GetVolumeHealth().GetHealthStatuses() {
@@ -336,19 +340,19 @@ func (v *volume) wantRefused(reason string, untouched *disk) {
 }
 
 // refusal stages the volume, and requires a refusal that leaves nothing mounted and the disk as it was.
-func (v *volume) refusal(reason string, untouched *disk) error {
+func (v *volume) refusal(why string, untouched *disk) error {
 	v.t.Helper()
-	before, counted := untouched.checksum(), v.node.counter("azdisk_node_refusals_total", reason)
+	before, counted := untouched.checksum(), v.node.counter("azdisk_node_refusals_total", why)
 	err := v.stage()
-	if kind := fault.KindOf(err); kind != fault.Unavailable && kind != fault.Precondition || !strings.Contains(err.Error(), "see "+reason+" in") {
-		v.t.Fatalf("got %v, want a refusal for %s", err, reason)
+	if kind := fault.KindOf(err); kind != fault.Unavailable && kind != fault.Precondition || string(reason.Of(err)) != why {
+		v.t.Fatalf("got %v, want a refusal for %s", err, why)
 	}
 	v.wantUnmounted()
 	if untouched.checksum() != before {
 		v.t.Fatalf("the disk changed, although the call was refused with: %v", err)
 	}
-	if v.node.counter("azdisk_node_refusals_total", reason) != counted+1 || v.node.event(reason) == "" {
-		v.t.Fatalf("the refusal for %s was not counted or not announced", reason)
+	if v.node.counter("azdisk_node_refusals_total", why) != counted+1 || string(reason.In(v.node.event(why))) != why {
+		v.t.Fatalf("the refusal for %s was not counted or not announced", why)
 	}
 	return err
 }

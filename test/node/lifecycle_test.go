@@ -130,8 +130,8 @@ func TestStatsAreThoseOfTheVolume(t *testing.T) {
 		if after[1].GetUnit() != csi.VolumeUsage_INODES || kind != "btrfs" && after[1].GetUsed() != before[1].GetUsed()+1 {
 			t.Fatalf("one file was made, and %v became %v", before[1], after[1])
 		}
-		if ailments := v.ailments(); ailments != "" {
-			t.Fatalf("a sound volume is reported as %s", ailments)
+		if findings := v.findings(); findings != "" {
+			t.Fatalf("a sound volume is reported as %s", findings)
 		}
 	})
 }

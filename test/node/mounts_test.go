@@ -39,8 +39,8 @@ func TestAPodNeverGetsADirectoryOfTheNode(t *testing.T) {
 	run(t, "umount", v.staging)
 	second := v.secondPod()
 	wantError(t, second.publish(), fault.Precondition, "NotStaged")
-	if exists(second.target) || v.ailments() != "NotStaged" {
-		t.Fatalf("want no target and the volume reported as not staged, got %q", v.ailments())
+	if exists(second.target) || v.findings() != "NotStaged" {
+		t.Fatalf("want no target and the volume reported as not staged, got %q", v.findings())
 	}
 	wantError(t, v.unstage(), fault.Precondition, v.target)
 
@@ -77,7 +77,7 @@ func TestADeviceThatComesBackUnderAnotherNameIsMountedAgain(t *testing.T) {
 		d.attach(0)
 
 		wantError(t, errorOf(v.stats()), fault.Precondition, "BrokenMount")
-		if got := v.ailments(); got != "BrokenMount" {
+		if got := v.findings(); got != "BrokenMount" {
 			t.Fatalf("the volume's health is %q", got)
 		}
 		if kind != block {
@@ -86,7 +86,7 @@ func TestADeviceThatComesBackUnderAnotherNameIsMountedAgain(t *testing.T) {
 		v.up()
 		v.wantData("a")
 		v.write("b")
-		if got := v.ailments(); got != "" {
+		if got := v.findings(); got != "" {
 			t.Fatalf("the mended volume's health is %q", got)
 		}
 		v.down()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Origin says how a disk got its first contents.
@@ -63,23 +64,14 @@ const (
 	Refuted
 )
 
-// The reasons for which a claim is disputed or refuted.
-const (
-	ReasonTooSmall          = "DiskTooSmall"
-	ReasonMetadata          = "MetadataNamesAnotherDisk"
-	ReasonAnotherVM         = "AttachedToAnotherVM"
-	ReasonForeignFilesystem = "ForeignFilesystem"
-	ReasonFilesystemChanged = "FilesystemChanged"
-	ReasonKnownAsAnother    = "DeviceKnownAsAnother"
-)
-
 // Verdict is the outcome of weighing the evidence.
 type Verdict struct {
 	Standing Standing
 	// Confirmed means that instance metadata names this disk at this LUN.
 	Confirmed bool
 	// Reason and Detail say what speaks against the claim.
-	Reason, Detail string
+	Reason reason.Reason
+	Detail string
 	// Approvable means that an operator's approval would overrule it.
 	Approvable bool
 }
@@ -87,8 +79,8 @@ type Verdict struct {
 // Judge weighs the evidence for a claim.
 func Judge(c Claim, e Evidence) Verdict {
 	confirmed := e.Metadata != nil && SameVolume(e.Metadata.DataDisks[c.LUN], c.VolumeID)
-	if reason, detail := c.contradiction(e, confirmed); reason != "" {
-		return Verdict{Standing: Refuted, Reason: reason, Detail: detail}
+	if why, detail := c.contradiction(e, confirmed); why != "" {
+		return Verdict{Standing: Refuted, Reason: why, Detail: detail}
 	}
 	if e.Approved {
 		return Verdict{Standing: Proven, Confirmed: confirmed}
@@ -116,23 +108,23 @@ func Judge(c Claim, e Evidence) Verdict {
 }
 
 // contradiction finds what nothing on the disk can outweigh.
-func (c Claim) contradiction(e Evidence, confirmed bool) (reason, detail string) {
+func (c Claim) contradiction(e Evidence, confirmed bool) (why reason.Reason, detail string) {
 	if e.SizeBytes < c.SizeBytes {
-		return ReasonTooSmall, fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, c.SizeBytes)
+		return reason.DiskTooSmall, fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, c.SizeBytes)
 	}
 	if confirmed || e.Metadata == nil {
 		return "", ""
 	}
 	if other := e.Metadata.DataDisks[c.LUN]; other != "" {
-		return ReasonMetadata, fmt.Sprintf("instance metadata lists %q at that LUN", other)
+		return reason.MetadataNamesAnotherDisk, fmt.Sprintf("instance metadata lists %q at that LUN", other)
 	}
 	for lun, id := range e.Metadata.DataDisks {
 		if SameVolume(id, c.VolumeID) {
-			return ReasonMetadata, fmt.Sprintf("instance metadata lists the volume at LUN %d", lun)
+			return reason.MetadataNamesAnotherDisk, fmt.Sprintf("instance metadata lists the volume at LUN %d", lun)
 		}
 	}
 	if differ(c.VMID, e.Metadata.VMID) {
-		return ReasonAnotherVM, fmt.Sprintf("the volume was attached to VM %q, and this is VM %q", c.VMID, e.Metadata.VMID)
+		return reason.AttachedToAnotherVM, fmt.Sprintf("the volume was attached to VM %q, and this is VM %q", c.VMID, e.Metadata.VMID)
 	}
 	return "", ""
 }
@@ -151,8 +143,9 @@ func (c Claim) recognises(e Evidence) bool {
 
 // A doubt speaks against a claim. A grave one has no likely innocent cause, so lagging metadata is the better guess.
 type doubt struct {
-	reason, detail string
-	grave          bool
+	reason reason.Reason
+	detail string
+	grave  bool
 }
 
 // knownAsAnother finds that the device has not left the kernel since it was staged as another volume.
@@ -161,7 +154,7 @@ func (c Claim) knownAsAnother(e Evidence) doubt {
 		superseded := e.Own.Instance == e.Instance && e.Own.StagedAt.After(other.StagedAt)
 		unchanged := other.Raw || other.UUID == e.UUID
 		if other.Instance == e.Instance && unchanged && !superseded && !c.renamedFrom(other) {
-			return doubt{reason: ReasonKnownAsAnother, detail: fmt.Sprintf("it was staged as %q and has not been detached since", other.VolumeID)}
+			return doubt{reason: reason.DeviceKnownAsAnother, detail: fmt.Sprintf("it was staged as %q and has not been detached since", other.VolumeID)}
 		}
 	}
 	return doubt{}
@@ -184,7 +177,7 @@ func (c Claim) doubtAboutContent(e Evidence) doubt {
 		}
 	}
 	changed := e.Own.UUID != ""
-	foreign := doubt{reason: ReasonForeignFilesystem, detail: fmt.Sprintf("its filesystem %s was made for %s", e.UUID, madeFor)}
+	foreign := doubt{reason: reason.ForeignFilesystem, detail: fmt.Sprintf("its filesystem %s was made for %s", e.UUID, madeFor)}
 	switch {
 	case madeFor != "" && changed:
 		foreign.detail += ", and the volume had " + e.Own.UUID + " when it was last staged here"
@@ -195,7 +188,7 @@ func (c Claim) doubtAboutContent(e Evidence) doubt {
 	case marked && c.Origin == OriginUnknown:
 		foreign.detail += ", and nothing says that the volume is a copy"
 	case changed:
-		return doubt{reason: ReasonFilesystemChanged, detail: fmt.Sprintf("its filesystem is %s, and the volume had %s when it was last staged here", cmp.Or(e.UUID, "none"), e.Own.UUID)}
+		return doubt{reason: reason.FilesystemChanged, detail: fmt.Sprintf("its filesystem is %s, and the volume had %s when it was last staged here", cmp.Or(e.UUID, "none"), e.Own.UUID)}
 	default:
 		return doubt{}
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/staging"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
 	"github.com/azdisk/azdisk-csi/internal/pause"
-	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -64,7 +63,7 @@ type volume struct {
 	recordWait time.Duration
 	recordDue  time.Time
 
-	ailments  []staging.Ailment
+	findings  []health.Finding
 	unchecked bool
 }
 
@@ -127,21 +126,21 @@ func (w *watch) inherit(ctx context.Context) {
 	}
 }
 
-// examine leaves the earlier ailments in place unless it learns better.
+// examine leaves the earlier findings in place unless it learns better.
 func (w *watch) examine(ctx context.Context, v *volume) {
 	if v.unchecked = false; w.Examiner.Busy(v.VolumeID) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	ailments, err := w.Examiner.Examine(ctx, v.VolumeID, v.Path)
+	findings, err := w.Examiner.Examine(ctx, v.VolumeID, v.Path)
 	switch {
 	case w.Examiner.Busy(v.VolumeID):
 	case err != nil:
 		v.unchecked = true
 		w.Logger.Debug("a volume's health could not be checked", "volume", v.VolumeID, "error", err)
 	default:
-		v.ailments = ailments
+		v.findings = findings
 	}
 }
 
@@ -166,7 +165,10 @@ func (w *watch) post(volumes []volume) {
 	var findings []health.Finding
 	unchecked := 0
 	for _, v := range volumes {
-		findings = append(findings, Findings(v.record, w.Node, v.ailments)...)
+		for _, finding := range v.findings {
+			finding.Volume = v.record
+			findings = append(findings, finding)
+		}
 		if v.unchecked {
 			unchecked++
 		}
@@ -174,16 +176,4 @@ func (w *watch) post(volumes []volume) {
 	w.board.Post(findings, unchecked, func(id string) bool {
 		return slices.ContainsFunc(volumes, func(v volume) bool { return v.VolumeID == id })
 	})
-}
-
-// Findings puts a volume's ailments in the form that the controller's findings have.
-func Findings(volume cluster.Volume, node string, ailments []staging.Ailment) []health.Finding {
-	findings := make([]health.Finding, len(ailments))
-	for i, a := range ailments {
-		findings[i] = health.Finding{Volume: volume, Node: node, Reason: reason.Reason(a.Reason), Message: "On node " + node + ": " + a.Message, Severity: health.Inaccessible}
-		if a.Readable {
-			findings[i].Severity = health.Degraded
-		}
-	}
-	return findings
 }

@@ -9,17 +9,13 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
-)
-
-// Reasons for an ailment that only an Examiner finds. Each has a row in docs/health.md.
-const (
-	reasonDeviceChanged    = "DeviceChanged"
-	reasonFilesystemErrors = "FilesystemErrors"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // metadataAge is how long one answer from instance metadata serves all volumes.
@@ -78,15 +74,15 @@ func (e *Examiner) Busy(volumeID string) bool {
 }
 
 // Examine says all that is wrong with a volume. The error is fault.NotFound if this node knows nothing of it.
-func (e *Examiner) Examine(ctx context.Context, volumeID string, paths ...string) ([]Ailment, error) {
+func (e *Examiner) Examine(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error) {
 	s := e.stager
-	ailments, err := s.Health(ctx, volumeID, paths...)
+	findings, err := s.checkMounts(ctx, volumeID, paths...)
 	if err != nil {
 		return nil, err
 	}
 	record, _ := s.config.Records.Load(volumeID) // One that cannot be read leaves fewer things to compare.
 	metadata := e.metadataSince(ctx, record.StagedAt)
-	deeper, err := look(ctx, s, fmt.Sprint("examine ", identity.Key(volumeID), paths), func() ([]Ailment, error) {
+	deeper, err := look(ctx, s, fmt.Sprint("examine ", identity.Key(volumeID), paths), func() ([]health.Finding, error) {
 		for _, path := range slices.Concat(paths, []string{record.StagingPath}, record.Targets) {
 			if m, err := s.volumeMount(volumeID, path); err == nil {
 				return e.examineMount(m, record, metadata)
@@ -100,10 +96,10 @@ func (e *Examiner) Examine(ctx context.Context, volumeID string, paths ...string
 		return nil, nil
 	})
 	// What is known to be wrong also explains why no more could be learned.
-	if err != nil && len(ailments)+len(deeper) == 0 {
+	if err != nil && len(findings)+len(deeper) == 0 {
 		return nil, err
 	}
-	return slices.Concat(ailments, deeper), nil
+	return slices.Concat(findings, deeper), nil
 }
 
 // metadataSince returns an answer that is newer than a volume's stage, or nil.
@@ -130,20 +126,20 @@ func (e *Examiner) metadataSince(ctx context.Context, staged time.Time) *imds.In
 	return e.metadata
 }
 
-func (e *Examiner) examineMount(m *mounted, record identity.Record, metadata *imds.Instance) ([]Ailment, error) {
-	var ailments []Ailment
+func (e *Examiner) examineMount(m *mounted, record identity.Record, metadata *imds.Instance) ([]health.Finding, error) {
+	var findings []health.Finding
 	if !m.raw {
 		if seen := (filesystem.Mounted{Type: filesystem.Type(m.FSType), Path: m.Path}).Errors(m.source.Name()); seen != "" {
-			ailments = append(ailments, Ailment{Reason: reasonFilesystemErrors, Readable: true,
-				Message: seen + "; take a snapshot, then repair the filesystem (see " + reasonFilesystemErrors + " in docs/health.md)"})
+			damage := reason.FilesystemErrors.Errorf("%s; take a snapshot, then repair the filesystem", seen)
+			findings = append(findings, e.stager.finding(reason.FilesystemErrors, health.Degraded, reason.Text(damage)))
 		}
 	}
 	change, err := e.changeUnder(m, record, metadata)
 	if change != "" {
-		ailments = append(ailments, Ailment{Reason: reasonDeviceChanged,
-			Message: "another disk seems to be under the volume's mount: " + change + "; stop the pods that use it at once"})
+		findings = append(findings, e.stager.finding(reason.DeviceChanged, health.Inaccessible,
+			"another disk seems to be under the volume's mount: "+change+"; stop the pods that use it at once"))
 	}
-	return ailments, err
+	return findings, err
 }
 
 // changeUnder finds a disk that took the volume's LUN without the kernel noticing.

@@ -10,6 +10,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -78,7 +79,7 @@ func (s *Stager) Expand(ctx context.Context, volumeID, path string, required int
 		}
 		disk, err := s.config.Finder.OpenNumber(m.disk)
 		if err != nil {
-			return refuse(reasonDeviceUnreadable, "open the disk of %s: %v", path, err)
+			return reason.DeviceUnreadable.Errorf("open the disk of %s: %v", path, err)
 		}
 		defer disk.Close()
 		if size, err = s.grownSize(op, disk, required); err != nil {

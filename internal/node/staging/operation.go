@@ -2,7 +2,6 @@ package staging
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"runtime/debug"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -35,6 +35,7 @@ type operation struct {
 	// These are guarded by Stager.mu.
 	phase      string
 	phaseStart time.Time
+	phaseIsJob bool
 	finished   bool
 	callerLeft bool
 	err        error
@@ -70,7 +71,7 @@ func (s *Stager) run(ctx context.Context, name, volumeID string, work func(*oper
 		return op.err
 	}
 	op.callerLeft = true
-	return fmt.Errorf("%s: %w", op.progress(), ctx.Err())
+	return op.markIfJob(fmt.Errorf("%s: %w", op.progress(), ctx.Err()))
 }
 
 func (s *Stager) admit(ctx context.Context, op *operation) error {
@@ -81,7 +82,7 @@ func (s *Stager) admit(ctx context.Context, op *operation) error {
 	defer s.mu.Unlock()
 	for other := s.running[key]; other != nil; other = s.running[key] {
 		if ctx.Err() != nil {
-			return fault.Busy.Errorf("%s; try again", other.progress())
+			return other.markIfJob(fault.Busy.Errorf("%s; try again", other.progress()))
 		}
 		s.mu.Unlock()
 		select {
@@ -111,9 +112,9 @@ func (s *Stager) guard(op *operation, work func(*operation) error) (err error) {
 }
 
 func (s *Stager) finish(op *operation, err error) {
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		s.metrics.refusals.WithLabelValues(refused.reason).Inc()
-		s.notify(op.volumeID, refused.reason, refused.Error())
+	if refused, ok := asRefusal(err); ok {
+		s.metrics.refusals.WithLabelValues(string(refused.Reason())).Inc()
+		s.sendEvent(op.volumeID, refused.Reason(), reason.Text(refused))
 	}
 	key := identity.Key(op.volumeID)
 	s.mu.Lock()
@@ -132,11 +133,23 @@ func (op *operation) progress() string {
 	return fmt.Sprintf("%s %q: %s for %s so far", op.name, op.volumeID, op.phase, time.Since(op.phaseStart).Round(100*time.Millisecond))
 }
 
+// markIfJob gives the reason SlowJob to the error of a caller who was kept waiting by a job.
+func (op *operation) markIfJob(err error) error {
+	if op.phaseIsJob {
+		return reason.SlowJob.Mark(err)
+	}
+	return err
+}
+
 // enter notes what the operation is doing, for callers who find it busy.
 func (s *Stager) enter(op *operation, format string, args ...any) {
+	s.setPhase(op, fmt.Sprintf(format, args...), false)
+}
+
+func (s *Stager) setPhase(op *operation, phase string, isJob bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	op.phase, op.phaseStart = fmt.Sprintf(format, args...), time.Now()
+	op.phase, op.phaseStart, op.phaseIsJob = phase, time.Now(), isJob
 }
 
 // A job is a tool's run, which must not be cut short just because a caller has left.
@@ -150,16 +163,16 @@ var (
 
 // runJob waits for its turn at a gate, then does work to its end.
 func (s *Stager) runJob(op *operation, j job, gate *gate, work func(context.Context) error) error {
-	s.enter(op, "waiting for a free slot before %s", j.phase)
+	s.setPhase(op, "waiting for a free slot before "+j.phase, true)
 	leave, err := gate.enter(op.ctx)
 	if err != nil {
-		return fmt.Errorf("wait for a free slot before %s: %w", j.phase, err)
+		return reason.SlowJob.Mark(fmt.Errorf("wait for a free slot before %s: %w", j.phase, err))
 	}
 	defer leave()
 	op.ctx, op.ranJob = s.lifetime, true
-	s.enter(op, "%s", j.phase)
+	s.setPhase(op, j.phase, true)
 	slow := time.AfterFunc(slowJob, func() {
-		s.warn(op.volumeID, reasonSlowJob, fmt.Sprintf("still %s after %s; the volume is ready when that ends", j.phase, slowJob))
+		s.warn(op.volumeID, reason.SlowJob, fmt.Sprintf("still %s after %s; the volume is ready when that ends", j.phase, slowJob))
 	})
 	defer slow.Stop()
 	start := time.Now()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // prepare formats a new disk, or checks the filesystem of a used one.
@@ -31,9 +32,9 @@ func (a *attempt) prepare() error {
 	case a.super.Type == "":
 		return nil
 	case signature == "":
-		return refuse(reasonDamaged, "%s has a %s superblock that blkid does not accept; take a snapshot, then repair it", a.where(), a.super.Type)
+		return reason.FilesystemDamaged.Errorf("%s has a %s superblock that blkid does not accept; take a snapshot, then repair it", a.where(), a.super.Type)
 	case !filesystem.Type(signature).Supported():
-		return refuse(reasonWrongFilesystem, "%s holds %s, not a plain %s filesystem", a.where(), signature, a.volume.Filesystem.Type)
+		return reason.WrongFilesystemType.Errorf("%s holds %s, not a plain %s filesystem", a.where(), signature, a.volume.Filesystem.Type)
 	}
 	if err := a.mountable(); err != nil {
 		return err
@@ -57,14 +58,14 @@ func (a *attempt) format(signature string) error {
 	case unfinished:
 		return a.refuseRedo("holds an unfinished xfs")
 	default:
-		return refuse(reasonNotBlank, "%s holds %s, not a whole %s filesystem, and will not be formatted", a.where(), signature, a.volume.Filesystem.Type)
+		return reason.NotBlank.Errorf("%s holds %s, not a whole %s filesystem, and will not be formatted", a.where(), signature, a.volume.Filesystem.Type)
 	}
 	return a.runJob(a.op, formatJob, a.heavy, func(ctx context.Context) error {
 		if err := a.unchanged(); err != nil {
 			return err
 		}
 		if redo {
-			a.warn(a.volume.VolumeID, reasonFormatRedone, "formatting "+a.where()+" again, since the last format was cut short")
+			a.warn(a.volume.VolumeID, reason.FormatRedone, "formatting "+a.where()+" again, since the last format was cut short")
 		} else if err := a.proveNew(ctx); err != nil {
 			return err
 		}
@@ -99,7 +100,7 @@ func (a *attempt) redoApproved() bool {
 }
 
 func (a *attempt) refuseRedo(seen string) error {
-	return refuse(reasonNotBlank, "%s %s. A format was cut short here, but the disk may have been used since; if you have made sure that it was not, %s to format it again",
+	return reason.NotBlank.Errorf("%s %s. A format was cut short here, but the disk may have been used since; if you have made sure that it was not, %s to format it again",
 		a.where(), seen, a.howToGive(a.record.Intent.RedoApproval()))
 }
 
@@ -110,7 +111,7 @@ func (a *attempt) proveNew(ctx context.Context) error {
 	case errors.Is(err, filesystem.ErrNotBlank) && a.record.Intent != nil:
 		return a.refuseRedo(fmt.Sprintf("has no filesystem, and %v", err))
 	case errors.Is(err, filesystem.ErrNotBlank):
-		return refuse(reasonNotBlank, "%s has no filesystem signature, and %v. It may be a damaged filesystem and will not be formatted; take a snapshot, then repair it", a.where(), err)
+		return reason.NotBlank.Errorf("%s has no filesystem signature, and %v. It may be a damaged filesystem and will not be formatted; take a snapshot, then repair it", a.where(), err)
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil:
@@ -128,14 +129,14 @@ func (a *attempt) proveNew(ctx context.Context) error {
 		past = "is a copy of a disk or snapshot"
 	}
 	if past != "" {
-		return refuse(reasonNotNew, "%s looks blank, but the volume %s, so it will not be formatted; %s", a.where(), past, a.wayOut())
+		return reason.NotNew.Errorf("%s looks blank, but the volume %s, so it will not be formatted; %s", a.where(), past, a.wayOut())
 	}
 	diskSize, err := a.device.DiskSize()
 	if err != nil {
 		return a.unreadable(err)
 	}
 	if want := a.volume.SizeBytes; !a.verdict.Confirmed && want != 0 && diskSize != want {
-		return refuse(reasonUnexpectedSize, "%s is blank and has %d bytes, the volume had %d when it was attached, and instance metadata does not name it; %s", a.where(), diskSize, want, a.wayOut())
+		return reason.UnexpectedSize.Errorf("%s is blank and has %d bytes, the volume had %d when it was attached, and instance metadata does not name it; %s", a.where(), diskSize, want, a.wayOut())
 	}
 	return nil
 }
@@ -183,7 +184,7 @@ func (a *attempt) check(full bool) error {
 			}
 		}
 		if earlier := a.record.UnfinishedChecks - 1; earlier > 0 {
-			a.warn(a.volume.VolumeID, reasonCheckKilled, fmt.Sprintf("running fsck again; the last %d did not reach their end", earlier))
+			a.warn(a.volume.VolumeID, reason.CheckKilled, fmt.Sprintf("running fsck again; the last %d did not reach their end", earlier))
 		}
 		repairs, err := filesystem.Check(ctx, a.device.Path, full)
 		return a.checked(repairs, err)
@@ -192,18 +193,18 @@ func (a *attempt) check(full bool) error {
 
 func (a *attempt) checked(repairs string, err error) error {
 	if errors.Is(err, filesystem.ErrKilled) {
-		err = refuse(reasonCheckKilled, "%v on %s, %d times in a row now; give the node plugin more memory", err, a.where(), a.record.UnfinishedChecks)
+		err = reason.CheckKilled.Errorf("%v on %s, %d times in a row now; give the node plugin more memory", err, a.where(), a.record.UnfinishedChecks)
 	} else {
 		a.record.UnfinishedChecks = 0
 	}
 	if errors.Is(err, filesystem.ErrDamaged) {
-		err = refuse(reasonDamaged, "%s: %v; take a snapshot, then run e2fsck on it", a.where(), err)
+		err = reason.FilesystemDamaged.Errorf("%s: %v; take a snapshot, then run e2fsck on it", a.where(), err)
 	}
 	if err != nil {
 		return errors.Join(err, a.config.Records.Save(a.record))
 	}
 	if repairs != "" {
-		a.warn(a.volume.VolumeID, reasonRepaired, "fsck repaired the filesystem: "+repairs)
+		a.warn(a.volume.VolumeID, reason.FilesystemRepaired, "fsck repaired the filesystem: "+repairs)
 	}
 	return a.rereadSuperblock()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // NoLUN is the LUN of a volume that is published without its publish context.
@@ -76,14 +77,14 @@ func (s *Stager) stagedMount(op *operation, volume Volume, path string) (*mounte
 		return nil, err
 	}
 	if staged == nil || staged.raw || !staged.ofADisk() {
-		return nil, refuse(reasonNotStaged, "the volume is not mounted at %s, and the pod would get a directory of the node; it must be staged again", path)
+		return nil, reason.NotStaged.Errorf("the volume is not mounted at %s, and the pod would get a directory of the node; it must be staged again", path)
 	}
 	record, err := s.load(volume.VolumeID)
 	if err != nil {
 		return nil, err
 	}
 	if owner := s.otherOwner(staged, record); owner != "" {
-		return nil, refuse(reasonNotStaged, "%s holds the volume %q", path, owner)
+		return nil, reason.NotStaged.Errorf("%s holds the volume %q", path, owner)
 	}
 	if err := s.broken(staged); err != nil {
 		return nil, brokenMount(path, err)
@@ -98,7 +99,7 @@ func (s *Stager) stagedMount(op *operation, volume Volume, path string) (*mounte
 }
 
 func brokenMount(path string, cause error) error {
-	return refuse(reasonBrokenMount, "the mount at %s is broken: %v; stop every pod that uses the volume on this node, so that it is staged again", path, cause)
+	return reason.BrokenMount.Errorf("the mount at %s is broken: %v; stop every pod that uses the volume on this node, so that it is staged again", path, cause)
 }
 
 // adopt verifies a staging mount of which there is no record, such as one that another plugin left.
@@ -112,7 +113,7 @@ func (s *Stager) adopt(op *operation, volume Volume, staged *mounted) error {
 	}
 	defer a.end()
 	if staged.disk != a.device.Number {
-		return refuse(reasonNotStaged, "%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
+		return reason.NotStaged.Errorf("%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
 	}
 	if err := a.verify(); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Stage verifies the volume's disk and, unless the volume is raw, mounts its filesystem at path.
@@ -99,7 +100,7 @@ func accessName(readOnly bool) string {
 // keep accepts a sound mount, which an earlier call or another plugin made.
 func (a *attempt) keep(existing *mounted) error {
 	if owner := a.otherOwner(existing, a.record); owner != "" {
-		return refuse(reasonDeviceInUse, "%s is staged as %q", a.where(), owner)
+		return reason.DeviceInUse.Errorf("%s is staged as %q", a.where(), owner)
 	}
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
 	if err := a.remember(existing.Path); err != nil {
@@ -111,9 +112,9 @@ func (a *attempt) keep(existing *mounted) error {
 // clearAway removes a broken staging mount, to make room for a new one.
 func (a *attempt) clearAway(existing *mounted, cause error) error {
 	if others := existing.others(); existing.disk == a.device.Number && len(others) > 0 {
-		return refuse(reasonBrokenMount, "the mount at %s is broken (%v), and cannot be replaced while it is published at %s; stop those pods", existing.Path, cause, strings.Join(others, ", "))
+		return reason.BrokenMount.Errorf("the mount at %s is broken (%v), and cannot be replaced while it is published at %s; stop those pods", existing.Path, cause, strings.Join(others, ", "))
 	}
-	a.warn(a.volume.VolumeID, reasonRemounted, fmt.Sprintf("replacing the mount at %s, since %v; pods that use it must be restarted", existing.Path, cause))
+	a.warn(a.volume.VolumeID, reason.Remounted, fmt.Sprintf("replacing the mount at %s, since %v; pods that use it must be restarted", existing.Path, cause))
 	return mount.Detach(existing.Path)
 }
 
@@ -176,7 +177,7 @@ func (a *attempt) notMountedByOthers(path string) error {
 	paths := mounts.Paths()
 	staged := a.record.Instance == a.device.Instance && a.record.StagingPath != "" && !a.stagedAsAnother(a.record)
 	if !staged || a.record.StagingPath != path && slices.Contains(paths, a.record.StagingPath) {
-		return refuse(reasonDeviceInUse, "%s is already mounted at %s", a.where(), strings.Join(paths, ", "))
+		return reason.DeviceInUse.Errorf("%s is already mounted at %s", a.where(), strings.Join(paths, ", "))
 	}
 	return nil
 }
@@ -185,7 +186,7 @@ func (a *attempt) notMountedByOthers(path string) error {
 // the filesystem is still alive from an earlier stage, and so must not be checked.
 func (a *attempt) takeDevice(path string) (live bool, err error) {
 	if holders := a.device.Holders(); len(holders) > 0 {
-		return false, refuse(reasonDeviceInUse, "%s is held by %s; if that is multipathd, blacklist Azure disks in multipath.conf", a.where(), strings.Join(holders, ", "))
+		return false, reason.DeviceInUse.Errorf("%s is held by %s; if that is multipathd, blacklist Azure disks in multipath.conf", a.where(), strings.Join(holders, ", "))
 	}
 	if err := a.notMountedByOthers(path); err != nil {
 		return false, err
@@ -197,9 +198,9 @@ func (a *attempt) takeDevice(path string) (live bool, err error) {
 	case !claimed:
 		return false, nil
 	case !filesystem.Alive(a.device.Number.Name()):
-		return false, refuse(reasonDeviceInUse, "%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
+		return false, reason.DeviceInUse.Errorf("%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
 	case a.volume.ReadOnly:
-		return false, refuse(reasonDeviceInUse, "%s is still mounted by %s, so it cannot be kept unchanged", a.where(), mount.Describe(mount.MountedElsewhere(uint64(a.device.Number))))
+		return false, reason.DeviceInUse.Errorf("%s is still mounted by %s, so it cannot be kept unchanged", a.where(), mount.Describe(mount.MountedElsewhere(uint64(a.device.Number))))
 	}
 	return true, nil
 }
@@ -207,11 +208,11 @@ func (a *attempt) takeDevice(path string) (live bool, err error) {
 func (a *attempt) mountable() error {
 	switch want := a.volume.Filesystem.Type; {
 	case a.super.Type == "":
-		return refuse(reasonWrongFilesystem, "%s holds no %s filesystem, and a read-only or directmount volume is never formatted", a.where(), want)
+		return reason.WrongFilesystemType.Errorf("%s holds no %s filesystem, and a read-only or directmount volume is never formatted", a.where(), want)
 	case !want.Mounts(a.super.Type):
-		return refuse(reasonWrongFilesystem, "%s holds %s, and the volume asks for %s; correct its fsType", a.where(), a.super.Type, want)
+		return reason.WrongFilesystemType.Errorf("%s holds %s, and the volume asks for %s; correct its fsType", a.where(), a.super.Type, want)
 	case a.super.Devices > 1:
-		return refuse(reasonWrongFilesystem, "%s is one of %d devices of a btrfs, and a volume is one disk", a.where(), a.super.Devices)
+		return reason.WrongFilesystemType.Errorf("%s is one of %d devices of a btrfs, and a volume is one disk", a.where(), a.super.Devices)
 	}
 	return nil
 }
@@ -260,7 +261,7 @@ func (a *attempt) attach(path string) error {
 		defer view.Close()
 		source = view.Path
 		if a.super.Unreplayed {
-			a.warn(a.volume.VolumeID, reasonJournalSkipped, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
+			a.warn(a.volume.VolumeID, reason.JournalNotReplayed, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
 		}
 	}
 	return mount.Filesystem(source, path, string(fsType), options, fsType.MountOptions(a.volume.ReadOnly)...)
@@ -288,7 +289,7 @@ func (a *attempt) tune() error {
 			return fault.Precondition.Errorf("perfProfile advanced: %w; correct the volume's device-setting/ parameters", err)
 		}
 	} else if err := profile.Apply(a.device.SysDir, size, a.config.VMLimits(a.op.ctx)); err != nil {
-		a.warn(a.volume.VolumeID, reasonTuningFailed, "perfProfile basic: "+err.Error())
+		a.warn(a.volume.VolumeID, reason.TuningFailed, "perfProfile basic: "+err.Error())
 	}
 	return nil
 }

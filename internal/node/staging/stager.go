@@ -12,12 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Config is what a Stager works with.
@@ -26,9 +28,11 @@ type Config struct {
 	Metadata *imds.Client
 	Records  *identity.Store
 	Log      *slog.Logger
-	// Metrics and Notify may be nil.
+	// Node is this node's name, for events and findings.
+	Node string
+	// Metrics and Events may be nil.
 	Metrics prometheus.Registerer
-	Notify  func(volumeID, reason, message string)
+	Events  cluster.Recorder
 
 	// Strict refuses a device for which there is no evidence.
 	Strict bool
@@ -114,24 +118,11 @@ func (s *Stager) Close() {
 	}
 }
 
-// warn reports something that an operator should know, although the call goes on.
-func (s *Stager) warn(volumeID, reason, message string) {
-	s.config.Log.Warn(message, "volume", volumeID, "reason", reason)
-	s.metrics.warnings.WithLabelValues(reason).Inc()
-	s.notify(volumeID, reason, message)
-}
-
-func (s *Stager) notify(volumeID, reason, message string) {
-	if s.config.Notify != nil {
-		s.config.Notify(volumeID, reason, message)
-	}
-}
-
 // load returns a volume's record. One that cannot be read is not the same as none.
 func (s *Stager) load(volumeID string) (identity.Record, error) {
 	record, err := s.config.Records.Load(volumeID)
 	if err != nil {
-		return record, refuse(reasonUnreadableRecord, "the node's record of the volume cannot be read (%v); restore or delete that file", err)
+		return record, reason.UnreadableRecord.Errorf("the node's record of the volume cannot be read (%v); restore or delete that file", err)
 	}
 	return record, nil
 }

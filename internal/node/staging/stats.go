@@ -2,7 +2,6 @@ package staging
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -10,7 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Usage counts bytes or inodes.
@@ -72,42 +73,40 @@ func (s *Stager) Stats(ctx context.Context, volumeID, path string) (Stats, error
 	})
 }
 
-// Ailment is something that is wrong with a volume on this node.
-type Ailment struct {
-	Reason, Message string
-	// Readable means that the data can still be read.
-	Readable bool
+// finding leaves the Volume for the caller to fill in.
+func (s *Stager) finding(why reason.Reason, severity health.Severity, message string) health.Finding {
+	return health.Finding{Node: s.config.Node, Reason: why, Severity: severity, Message: "On node " + s.config.Node + ": " + message}
 }
 
-// Health says what is wrong with a volume at the given paths or, given none, where it is staged.
-func (s *Stager) Health(ctx context.Context, volumeID string, paths ...string) ([]Ailment, error) {
+// checkMounts says what is wrong with a volume at the given paths or, given none, where it is staged.
+func (s *Stager) checkMounts(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error) {
 	key := identity.Key(volumeID)
 	s.mu.Lock()
 	last := s.outcomes[key]
 	s.mu.Unlock()
 	// A refused teardown says nothing against the volume.
 	starting := last.name == "stage" || last.name == "publish"
-	if refused, ok := errors.AsType[*refusal](last.err); ok && starting && time.Since(last.at) < outcomeLifetime {
-		return []Ailment{{Reason: refused.reason, Message: refused.Error()}}, nil
+	if refused, ok := asRefusal(last.err); ok && starting && time.Since(last.at) < outcomeLifetime {
+		return []health.Finding{s.finding(refused.Reason(), health.Inaccessible, reason.Text(refused))}, nil
 	}
-	return look(ctx, s, fmt.Sprint("health ", key, paths), func() ([]Ailment, error) {
+	return look(ctx, s, fmt.Sprint("health ", key, paths), func() ([]health.Finding, error) {
 		record, _ := s.config.Records.Load(volumeID)
 		staged := record.StagingPath != "" && !record.Raw && record.Release == nil
 		for _, path := range append(append(paths, record.StagingPath), record.Targets...) {
 			m, err := s.volumeMount(volumeID, path)
 			switch {
 			case fault.Is(err, fault.NotFound) && staged && path == record.StagingPath:
-				return []Ailment{{Reason: reasonNotStaged, Message: err.Error()}}, nil
+				return []health.Finding{s.finding(reason.NotStaged, health.Inaccessible, err.Error())}, nil
 			case fault.Is(err, fault.NotFound):
 				continue
 			case err != nil:
 				return nil, err
 			}
 			if err := s.broken(m); err != nil {
-				return []Ailment{{Reason: reasonBrokenMount, Message: brokenMount(path, err).Error()}}, nil
+				return []health.Finding{s.finding(reason.BrokenMount, health.Inaccessible, reason.Text(brokenMount(path, err)))}, nil
 			}
 			if m.Demoted && !m.raw {
-				return []Ailment{{Reason: reasonRemountReadOnly, Message: errDemoted.Error(), Readable: true}}, nil
+				return []health.Finding{s.finding(reason.FilesystemReadOnly, health.Degraded, errDemoted.Error())}, nil
 			}
 		}
 		return nil, nil

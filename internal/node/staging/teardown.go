@@ -14,6 +14,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Unpublish removes the volume's mount at target, and the target itself.
@@ -56,7 +57,7 @@ func (s *Stager) unmount(m *mounted) error {
 	case s.broken(m) != nil:
 		return mount.Detach(m.Path)
 	}
-	return refuse(reasonDeviceInUse, "%s is in use by %s", m.Path, mount.Describe(mount.Users(m.Path)))
+	return reason.DeviceInUse.Errorf("%s is in use by %s", m.Path, mount.Describe(mount.Users(m.Path)))
 }
 
 // Unstage flushes and unmounts the volume, so that its disk can be detached.
@@ -91,7 +92,7 @@ func (s *Stager) release(m *mounted, record *identity.Record, save bool) error {
 	if !m.raw && !m.ReadOnly {
 		// A failed flush cannot be made good, and must not keep the disk on this node for ever.
 		if err := mount.Flush(m.Path); err != nil {
-			s.warn(record.VolumeID, reasonFlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
+			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
 		}
 		record.Device, record.Instance, record.StagingPath = m.disk.String(), m.disk.Instance(), m.Path
 		record.Release = &identity.Release{Since: time.Now(), Superblock: m.Superblock}
@@ -105,7 +106,7 @@ func (s *Stager) release(m *mounted, record *identity.Record, save bool) error {
 }
 
 func stillPublished(paths []string) error {
-	return refuse(reasonStillPublished, "the volume is still published at %s; it must be unpublished first", strings.Join(paths, ", "))
+	return reason.StillPublished.Errorf("the volume is still published at %s; it must be unpublished first", strings.Join(paths, ", "))
 }
 
 // awaitRelease makes sure that nothing uses the disk, now that the staging mount is gone.
@@ -155,7 +156,7 @@ func (s *Stager) releaseRaw(record *identity.Record, number device.Number) {
 	}
 	defer disk.Close()
 	if err := disk.Sync(); err != nil {
-		s.warn(record.VolumeID, reasonFlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
+		s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
 	}
 	// Only our own mkfs writes a marker, so a new one suggests another disk, and must not become this volume's proof.
 	if super, err := filesystem.ReadSuperblock(disk); err == nil && super.UUID != record.UUID && !identity.IsMarker(super.UUID) {
@@ -190,13 +191,13 @@ func (s *Stager) outwaitHolders(record *identity.Record, number device.Number) e
 	holders := mount.MountedElsewhere(record.Release.Superblock)
 	if len(holders) > 0 {
 		if err := holders[0].Flush(); err != nil {
-			s.warn(record.VolumeID, reasonFlushFailed, fmt.Sprintf("writes made through %s may be lost: %v", holders[0], err))
+			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("writes made through %s may be lost: %v", holders[0], err))
 		}
 	}
 	waited := time.Since(record.Release.Since)
 	if waited >= 0 && waited < s.config.ReleaseWait {
-		return refuse(reasonStillAlive, "the filesystem is flushed and unmounted here, but %s keeps it alive; waiting up to %s more", mount.Describe(holders), (s.config.ReleaseWait - waited).Round(time.Second))
+		return reason.FilesystemStillAlive.Errorf("the filesystem is flushed and unmounted here, but %s keeps it alive; waiting up to %s more", mount.Describe(holders), (s.config.ReleaseWait - waited).Round(time.Second))
 	}
-	s.warn(record.VolumeID, reasonLeftAlive, fmt.Sprintf("unstaged although %s keeps the filesystem alive; what it writes from now on may be lost", mount.Describe(holders)))
+	s.warn(record.VolumeID, reason.FilesystemLeftAlive, fmt.Sprintf("unstaged although %s keeps the filesystem alive; what it writes from now on may be lost", mount.Describe(holders)))
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // attachBesideTwins mounts a btrfs on a kernel that cannot tell a clone from its source.
@@ -17,7 +18,7 @@ func (a *attempt) attachBesideTwins(path string) error {
 	defer leave()
 	switch mounted, present := filesystem.BtrfsMounted(a.super.UUID); {
 	case mounted && !present:
-		return refuse(reasonBrokenMount, "the btrfs on %s is still mounted from a device that has gone, and before Linux 6.7 it cannot be mounted twice; stop the pods that use it", a.where())
+		return reason.BrokenMount.Errorf("the btrfs on %s is still mounted from a device that has gone, and before Linux 6.7 it cannot be mounted twice; stop the pods that use it", a.where())
 	case mounted:
 		if err := a.renameBtrfs(path); err != nil {
 			return err
@@ -32,7 +33,7 @@ func (a *attempt) attachBesideTwins(path string) error {
 func (a *attempt) renameBtrfs(path string) error {
 	old := a.super.UUID
 	if a.volume.ReadOnly {
-		return refuse(reasonDeviceInUse, "a btrfs with the same UUID as %s is mounted, and before Linux 6.7 a clone needs a new one; stage it once for writing", a.where())
+		return reason.DeviceInUse.Errorf("a btrfs with the same UUID as %s is mounted, and before Linux 6.7 a clone needs a new one; stage it once for writing", a.where())
 	}
 	a.record.NextUUID = uuid.NewString()
 	// A twin that is mounted may be the one that rightly carries this volume's marker.
@@ -51,6 +52,6 @@ func (a *attempt) renameBtrfs(path string) error {
 	if err := a.rereadSuperblock(); err != nil {
 		return err
 	}
-	a.warn(a.volume.VolumeID, reasonNewUUID, fmt.Sprintf("changed the btrfs UUID from %s to %s, since its twin is mounted on this node", old, a.super.UUID))
+	a.warn(a.volume.VolumeID, reason.NewFilesystemUUID, fmt.Sprintf("changed the btrfs UUID from %s to %s, since its twin is mounted on this node", old, a.super.UUID))
 	return a.remember(path)
 }

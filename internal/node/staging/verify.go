@@ -11,6 +11,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -48,13 +49,13 @@ func (s *Stager) begin(op *operation, volume Volume) (*attempt, error) {
 	found, err := s.config.Finder.Wait(ctx, volume.LUN, volume.Partition)
 	switch {
 	case errors.Is(err, device.ErrAmbiguous):
-		return nil, refuse(reasonAmbiguousDevice, "LUN %d: %v", volume.LUN, err)
+		return nil, reason.AmbiguousDevice.Errorf("LUN %d: %v", volume.LUN, err)
 	case errors.Is(err, device.ErrAbsent) && op.ctx.Err() != nil:
 		return nil, fmt.Errorf("LUN %d: %w: %w", volume.LUN, err, op.ctx.Err())
 	case errors.Is(err, device.ErrAbsent):
-		return nil, refuse(reasonDeviceMissing, "LUN %d, after %s: %v; check that the disk is attached to this VM", volume.LUN, s.config.DeviceWait, err)
+		return nil, reason.DeviceMissing.Errorf("LUN %d, after %s: %v; check that the disk is attached to this VM", volume.LUN, s.config.DeviceWait, err)
 	case err != nil:
-		return nil, refuse(reasonDeviceUnreadable, "LUN %d: %v", volume.LUN, err)
+		return nil, reason.DeviceUnreadable.Errorf("LUN %d: %v", volume.LUN, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,7 +78,7 @@ func (a *attempt) end() {
 func (a *attempt) where() string { return fmt.Sprintf("%s at LUN %d", a.device.Path, a.volume.LUN) }
 
 func (a *attempt) unreadable(err error) error {
-	return refuse(reasonDeviceUnreadable, "%s cannot be read: %v", a.where(), err)
+	return reason.DeviceUnreadable.Errorf("%s cannot be read: %v", a.where(), err)
 }
 
 // wayOut tells an operator how to overrule a refusal.
@@ -101,11 +102,11 @@ func (a *attempt) verify() error {
 	}
 	switch v := a.verdict; {
 	case v.Standing == identity.Refuted && v.Approvable:
-		return refuse(v.Reason, "%s seems to be another disk: %s; %s", a.where(), v.Detail, a.wayOut())
+		return v.Reason.Errorf("%s seems to be another disk: %s; %s", a.where(), v.Detail, a.wayOut())
 	case v.Standing == identity.Refuted:
-		return refuse(v.Reason, "%s seems to be another disk: %s; if this lasts, have the volume detached and attached again", a.where(), v.Detail)
+		return v.Reason.Errorf("%s seems to be another disk: %s; if this lasts, have the volume detached and attached again", a.where(), v.Detail)
 	case v.Standing == identity.Unproven && a.config.Strict:
-		return refuse(reasonNoEvidence, "nothing shows that %s is the volume's disk, and --strict-disk-identity is set; check instance metadata, or, %s", a.where(), a.wayOut())
+		return reason.NoEvidence.Errorf("nothing shows that %s is the volume's disk, and --strict-disk-identity is set; check instance metadata, or, %s", a.where(), a.wayOut())
 	}
 	if !a.record.Describes(a.volume.Claim) {
 		a.record = identity.Record{VolumeID: a.record.VolumeID}
@@ -198,7 +199,7 @@ func (a *attempt) unchanged() error {
 		defer now.Close()
 	}
 	if err != nil || now.Instance != a.device.Instance || now.Path != a.device.Path {
-		return refuse(reasonDeviceMissing, "%s went away while it was being staged", a.where())
+		return reason.DeviceMissing.Errorf("%s went away while it was being staged", a.where())
 	}
 	return nil
 }
@@ -237,6 +238,6 @@ func (a *attempt) useUpContentApproval() error {
 }
 
 func (a *attempt) useUp(approval identity.Approval) error {
-	a.warn(a.volume.VolumeID, reasonApproved, a.where()+" was accepted on an operator's approval")
+	a.warn(a.volume.VolumeID, reason.ApprovalUsed, a.where()+" was accepted on an operator's approval")
 	return a.config.Records.UseUpApproval(a.volume.VolumeID, approval)
 }
