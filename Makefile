@@ -11,7 +11,7 @@ PACKAGES := gcc libc6-dev mount util-linux fdisk e2fsprogs xfsprogs btrfs-progs
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test soak lint deps clean
+.PHONY: help build cross demo test soak lint deps clean
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -19,6 +19,10 @@ help: ## List the targets
 # gRPC's debug pages import text/template, which keeps the linker from dropping unused methods.
 build: ## Build the commands into bin/
 	$(GO) build -tags grpcnotrace -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
+
+cross: ## Check that the CLI and the controller build for macOS and Windows
+	GOOS=darwin $(GO) build ./cmd/azdisk ./cmd/azdisk-csi
+	GOOS=windows $(GO) build ./cmd/azdisk ./cmd/azdisk-csi
 
 demo: ## Move a disk between two simulated nodes
 	$(GO) run ./cmd/azdisk-sim demo

@@ -10,7 +10,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
-	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
 )
 
@@ -59,13 +59,13 @@ func fsTypeOf(parameters map[string]string, mount *csi.VolumeCapability_MountVol
 	return cmp.Or(name, mount.GetFsType())
 }
 
-func filesystemOptionsOf(parameters map[string]string, mount *csi.VolumeCapability_MountVolume) (filesystem.Options, error) {
-	fsType, err := filesystem.ParseType(fsTypeOf(parameters, mount))
+func filesystemOptionsOf(parameters map[string]string, mount *csi.VolumeCapability_MountVolume) (fsoptions.Options, error) {
+	fsType, err := fsoptions.ParseType(fsTypeOf(parameters, mount))
 	if err != nil {
-		return filesystem.Options{}, err
+		return fsoptions.Options{}, err
 	}
 	policy, _ := lookup(parameters, keyFsckPolicy)
-	options := filesystem.Options{Type: fsType, Check: cmp.Or(filesystem.CheckPolicy(strings.ToLower(policy)), filesystem.CheckAuto)}
+	options := fsoptions.Options{Type: fsType, Check: cmp.Or(fsoptions.CheckPolicy(strings.ToLower(policy)), fsoptions.CheckAuto)}
 	for _, size := range []struct {
 		key   string
 		bytes *int
@@ -79,7 +79,7 @@ func filesystemOptionsOf(parameters map[string]string, mount *csi.VolumeCapabili
 			continue
 		}
 		if *size.bytes, err = strconv.Atoi(text); err != nil || *size.bytes < 1 {
-			return filesystem.Options{}, fault.Invalid.Errorf("%s is %q; it must be a positive number of bytes", size.key, text)
+			return fsoptions.Options{}, fault.Invalid.Errorf("%s is %q; it must be a positive number of bytes", size.key, text)
 		}
 	}
 	return options, options.Validate()

@@ -12,9 +12,9 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
-	"github.com/azdisk/azdisk-csi/internal/node/mount"
-	"github.com/azdisk/azdisk-csi/internal/node/staging"
 )
 
 // directMount is a mount option for the driver, not for the kernel.
@@ -29,7 +29,7 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 	if err != nil {
 		return nil, err
 	}
-	if volume.LUN == staging.NoLUN {
+	if volume.LUN == node.NoLUN {
 		return nil, missing("publish context key " + cluster.LUNKey)
 	}
 	if n.config.Tune {
@@ -37,7 +37,7 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 			return nil, err
 		}
 	}
-	if err := n.stager.Stage(ctx, volume, req.GetStagingTargetPath()); err != nil {
+	if err := n.config.Volumes.Stage(ctx, volume, req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeStageVolumeResponse{}, nil
@@ -48,7 +48,7 @@ func (n *Node) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolume
 	if err := checkVolumeAndPath(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := n.stager.Unstage(ctx, volumeName(req.GetVolumeId()), req.GetStagingTargetPath()); err != nil {
+	if err := n.config.Volumes.Unstage(ctx, node.VolumeID(req.GetVolumeId()), req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnstageVolumeResponse{}, nil
@@ -72,7 +72,7 @@ func (n *Node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolume
 	if filepath.Clean(req.GetTargetPath()) == filepath.Clean(req.GetStagingTargetPath()) {
 		return nil, fault.Invalid.Errorf("target_path must differ from staging_target_path")
 	}
-	if err := n.stager.Publish(ctx, volume, staging.Publication{
+	if err := n.config.Volumes.Publish(ctx, volume, node.Publication{
 		StagingPath: req.GetStagingTargetPath(), Target: req.GetTargetPath(), ReadOnly: req.GetReadonly(),
 		Exclusive: req.GetVolumeCapability().GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
 	}); err != nil {
@@ -86,7 +86,7 @@ func (n *Node) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVo
 	if err := checkVolumeAndPath(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := n.stager.Unpublish(ctx, volumeName(req.GetVolumeId()), req.GetTargetPath()); err != nil {
+	if err := n.config.Volumes.Unpublish(ctx, node.VolumeID(req.GetVolumeId()), req.GetTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
@@ -111,7 +111,7 @@ func (n *Node) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRe
 			return nil, err
 		}
 	}
-	size, err := n.stager.Expand(ctx, volumeName(req.GetVolumeId()), req.GetVolumePath(), required)
+	size, err := n.config.Volumes.Expand(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePath(), required)
 	if err != nil {
 		return nil, err
 	}
@@ -126,11 +126,11 @@ func (n *Node) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeSta
 	case req.GetVolumePath() == "":
 		return nil, missing("volume_path")
 	}
-	stats, err := n.stager.Stats(ctx, volumeName(req.GetVolumeId()), req.GetVolumePath())
+	stats, err := n.config.Volumes.Stats(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}
-	usage := func(unit csi.VolumeUsage_Unit, u staging.Usage) *csi.VolumeUsage {
+	usage := func(unit csi.VolumeUsage_Unit, u node.Usage) *csi.VolumeUsage {
 		return &csi.VolumeUsage{Unit: unit, Total: u.Total, Used: u.Used, Available: u.Available}
 	}
 	reply := &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{usage(csi.VolumeUsage_BYTES, stats.Bytes)}}
@@ -140,10 +140,21 @@ func (n *Node) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeSta
 	return reply, nil
 }
 
-// volumeName is the volume's ID without the signature that a VHD's URL may carry, since it reaches logs and records.
-func volumeName(id string) string {
-	name, _, _ := strings.Cut(id, "?")
-	return name
+// NodeGetVolumeHealth implements csi.NodeServer.
+func (n *Node) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	if req.GetVolumeId() == "" {
+		return nil, missing("volume_id")
+	}
+	for field, path := range map[string]string{"volume_publish_path": req.GetVolumePublishPath(), "staging_target_path": req.GetStagingTargetPath()} {
+		if err := checkVolumeAndPath(req.GetVolumeId(), field, path); err != nil && path != "" {
+			return nil, err
+		}
+	}
+	findings, err := n.config.Health(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePublishPath(), req.GetStagingTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: csiHealth(req.GetVolumeId(), findings)}, nil
 }
 
 func checkVolumeAndPath(volumeID, field, path string) error {
@@ -166,17 +177,17 @@ type nodeVolumeRequest interface {
 	GetVolumeCapability() *csi.VolumeCapability
 }
 
-func nodeVolumeOf(req nodeVolumeRequest) (staging.Volume, error) {
+func nodeVolumeOf(req nodeVolumeRequest) (node.Volume, error) {
 	capability, attributes := req.GetVolumeCapability(), req.GetVolumeContext()
 	if err := checkVolumeCapability(capability, attributes); err != nil {
-		return staging.Volume{}, err
+		return node.Volume{}, err
 	}
 	claim, err := claimOf(req)
 	if err != nil {
-		return staging.Volume{}, err
+		return node.Volume{}, err
 	}
 	mode := capability.GetAccessMode().GetMode()
-	volume := staging.Volume{
+	volume := node.Volume{
 		Claim:    claim,
 		ReadOnly: mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
 	}
@@ -184,25 +195,25 @@ func nodeVolumeOf(req nodeVolumeRequest) (staging.Volume, error) {
 		return volume, nil
 	}
 	if volume.Filesystem, err = filesystemOptionsOf(attributes, capability.GetMount()); err != nil {
-		return staging.Volume{}, err
+		return node.Volume{}, err
 	}
-	options, err := mount.ParseOptions(capability.GetMount().GetMountFlags())
+	options, err := fsoptions.ParseMount(capability.GetMount().GetMountFlags())
 	if err != nil {
-		return staging.Volume{}, err
+		return node.Volume{}, err
 	}
 	volume.MountOptions, volume.Direct = options.Without(directMount), slices.Contains(options, directMount)
 	volume.ReadOnly = volume.ReadOnly || options.Has("ro")
 	text, _ := lookup(attributes, "partition")
 	partition, err := strconv.ParseUint(cmp.Or(text, "0"), 10, 8)
 	if err != nil {
-		return staging.Volume{}, fault.Invalid.Errorf("partition is %q; it must be a partition's number", text)
+		return node.Volume{}, fault.Invalid.Errorf("partition is %q; it must be a partition's number", text)
 	}
 	volume.Partition = int(partition)
 	return volume, nil
 }
 
 func claimOf(req nodeVolumeRequest) (identity.Claim, error) {
-	claim := identity.Claim{VolumeID: volumeName(req.GetVolumeId()), LUN: staging.NoLUN, Raw: req.GetVolumeCapability().GetBlock() != nil}
+	claim := identity.Claim{VolumeID: node.VolumeID(req.GetVolumeId()), LUN: node.NoLUN, Raw: req.GetVolumeCapability().GetBlock() != nil}
 	if len(req.GetPublishContext()) == 0 {
 		return claim, nil
 	}

@@ -8,13 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/controller/failover"
 	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
 	"github.com/azdisk/azdisk-csi/internal/controller/monitor"
-	nodemonitor "github.com/azdisk/azdisk-csi/internal/node/monitor"
 )
 
 // The values of --failover.
@@ -85,15 +83,4 @@ func runWhileActive(ctx context.Context, t term, loops []loop) (stop func()) {
 		})
 	}
 	return func() { cancel(); running.Wait() }
-}
-
-// watchVolumes checks the node's volumes in the background, until ctx ends.
-func (p *process) watchVolumes(ctx context.Context, node *driver.Node, events cluster.Recorder) {
-	var records nodemonitor.Cluster
-	if p.kube != nil {
-		records = p.kube
-	}
-	if p.watch.interval > 0 {
-		go node.WatchVolumes(ctx, p.watch.interval, records, events)
-	}
 }

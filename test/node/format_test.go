@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
@@ -268,7 +268,7 @@ func TestFormatsAreBoundedInNumber(t *testing.T) {
 }
 
 func TestAStuckFormatGivesUpItsSlot(t *testing.T) {
-	n := newNode(t, func(c *driver.NodeConfig) { c.MaxConcurrentFormat, c.FormatTimeout = 1, 50*time.Millisecond })
+	n := newNode(t, func(c *plugin.NodeOptions) { c.MaxConcurrentFormat, c.FormatTimeout = 1, 50*time.Millisecond })
 	n.wrapTool("mkfs.ext4", untilReleased)
 	_, a := n.newVolume("a", "ext4", 0)
 	_, b := n.newVolume("b", "ext4", 1)

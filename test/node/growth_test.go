@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
-func impatient(c *driver.NodeConfig) { c.DeviceWait = 100 * time.Millisecond }
+func impatient(c *plugin.NodeOptions) { c.DeviceWait = 100 * time.Millisecond }
 
 // wantCapacityAbove measures what the pod sees.
 func (v *volume) wantCapacityAbove(size int64) {
@@ -198,7 +198,7 @@ func TestPerfProfilesTuneTheDevice(t *testing.T) {
 	}
 	v.attributes = map[string]string{"perfProfile": "Basic", "skuName": "Premium_LRS"}
 	wantSettings("- - - - -")
-	n.restart(func(c *driver.NodeConfig) { c.Tune = true })
+	n.restart(func(c *plugin.NodeOptions) { c.Tune = true })
 	// The disk bursts to 3500 IOPS and 170 MB/s, and this VM allows 3200 and 45.
 	n.metadata.set("vmSize", "Standard_D2s_v3")
 	wantSettings("mq-deadline 8 19 10 10")

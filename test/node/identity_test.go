@@ -12,8 +12,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
 
 const markerPrefix = "a2d15c01-"
@@ -334,7 +334,7 @@ func TestStrictModeWantsEvidence(t *testing.T) {
 		n := newNode(t, strict, withoutMetadata)
 		d, v := n.newVolume("a", kind, 0)
 		v.wantRefused("NoEvidence", d)
-		n.restart(func(c *driver.NodeConfig) { c.MetadataEndpoint = n.metadata.url })
+		n.restart(func(c *plugin.NodeOptions) { c.MetadataEndpoint = n.metadata.url })
 		v.up()
 		v.down()
 	})

@@ -14,6 +14,8 @@ import (
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/vminfo"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
 
 const (
@@ -27,15 +29,15 @@ func kubernetes(labels labels, attached ...string) func(context.Context) (labels
 	return func(context.Context) (map[string]string, []string, error) { return labels, attached, nil }
 }
 
-func infoNode(t *testing.T, m *metadata, config driver.NodeConfig) *driver.Node {
+func infoNode(t *testing.T, m *metadata, config plugin.NodeOptions) *driver.Node {
 	config.NodeID, config.StateDir = "node-1", t.TempDir()
 	if m != nil {
 		config.MetadataEndpoint = m.url
 	}
-	service, err := driver.NewNode(config)
+	running, err := plugin.NewNode(config)
 	must(t, err)
-	t.Cleanup(service.Close)
-	return service
+	t.Cleanup(running.Close)
+	return running.Service
 }
 
 func TestNodeInfo(t *testing.T) {
@@ -43,7 +45,7 @@ func TestNodeInfo(t *testing.T) {
 	foreignAndOurs := map[int]string{0: diskID("etcd"), 1: diskID("pvc-1"), 2: diskID("pvc-2")}
 	labelled := kubernetes(labels{zoneLabel: "westus3-2", sizeLabel: "Standard_D2s_v3"})
 	for name, c := range map[string]struct {
-		config    driver.NodeConfig
+		vm        vminfo.Options
 		compute   map[string]any
 		disks     map[int]string
 		off, down bool
@@ -54,24 +56,24 @@ func TestNodeInfo(t *testing.T) {
 		"zonal":               {zone: "eastus2-1", limit: 16},
 		"in no zone":          {compute: map[string]any{"zone": "", "platformFaultDomain": "1"}, limit: 16},
 		"odd region spelling": {compute: map[string]any{"location": "East US 2", "zone": "4"}, zone: "eastus2-4", limit: 16},
-		"zones turned off":    {config: driver.NodeConfig{IgnoreZones: true}, limit: 16},
+		"zones turned off":    {vm: vminfo.Options{IgnoreZones: true}, limit: 16},
 
-		"metadata before labels":       {config: driver.NodeConfig{KubeNode: labelled}, zone: "eastus2-1", limit: 16},
-		"labels by choice":             {config: driver.NodeConfig{KubeNode: labelled, PreferLabels: true}, zone: "westus3-2", limit: 4},
-		"labels when metadata is down": {config: driver.NodeConfig{KubeNode: labelled}, down: true, zone: "westus3-2", limit: 4},
-		"a fault domain is no zone":    {config: driver.NodeConfig{KubeNode: kubernetes(labels{zoneLabel: "1", sizeLabel: "standard_d4s_v3"})}, off: true, limit: 8},
+		"metadata before labels":       {vm: vminfo.Options{KubeNode: labelled}, zone: "eastus2-1", limit: 16},
+		"labels by choice":             {vm: vminfo.Options{KubeNode: labelled, PreferLabels: true}, zone: "westus3-2", limit: 4},
+		"labels when metadata is down": {vm: vminfo.Options{KubeNode: labelled}, down: true, zone: "westus3-2", limit: 4},
+		"a fault domain is no zone":    {vm: vminfo.Options{KubeNode: kubernetes(labels{zoneLabel: "1", sizeLabel: "standard_d4s_v3"})}, off: true, limit: 8},
 		"no source at all":             {off: true, limit: 2, warning: "size is unknown"},
 
 		"a foreign disk":              {disks: map[int]string{0: diskID("etcd")}, zone: "eastus2-1", limit: 15},
 		"a foreign disk beside ours":  {disks: foreignAndOurs, zone: "eastus2-1", limit: 15},
-		"ours as Kubernetes has them": {config: driver.NodeConfig{KubeNode: kubernetes(nil, strings.ToUpper(diskID("etcd")))}, disks: foreignAndOurs, zone: "eastus2-1", limit: 14},
-		"reserved slots":              {config: driver.NodeConfig{ReservedSlots: 3}, disks: foreignAndOurs, zone: "eastus2-1", limit: 13},
-		"never zero by accident":      {config: driver.NodeConfig{ReservedSlots: 99}, zone: "eastus2-1", limit: 1, warning: "no disk slot"},
-		"a set limit":                 {config: driver.NodeConfig{AttachLimit: new(int64(5))}, disks: foreignAndOurs, zone: "eastus2-1", limit: 5},
+		"ours as Kubernetes has them": {vm: vminfo.Options{KubeNode: kubernetes(nil, strings.ToUpper(diskID("etcd")))}, disks: foreignAndOurs, zone: "eastus2-1", limit: 14},
+		"reserved slots":              {vm: vminfo.Options{ReservedSlots: 3}, disks: foreignAndOurs, zone: "eastus2-1", limit: 13},
+		"never zero by accident":      {vm: vminfo.Options{ReservedSlots: 99}, zone: "eastus2-1", limit: 1, warning: "no disk slot"},
+		"a set limit":                 {vm: vminfo.Options{AttachLimit: new(int64(5))}, disks: foreignAndOurs, zone: "eastus2-1", limit: 5},
 		"an unknown size":             {compute: map[string]any{"vmSize": "Standard_D4s_v99"}, zone: "eastus2-1", limit: 4, warning: "Standard_D4s_v99"},
 
-		"ID of a scale-set instance": {config: driver.NodeConfig{NodeIDFromMetadata: true}, compute: map[string]any{"name": "my_pool_71", "vmScaleSetName": "my_pool"}, id: "my_pool00001z", zone: "eastus2-1", limit: 16},
-		"ID of a plain VM":           {config: driver.NodeConfig{NodeIDFromMetadata: true}, compute: map[string]any{"name": "vm_7"}, id: "vm_7", zone: "eastus2-1", limit: 16},
+		"ID of a scale-set instance": {vm: vminfo.Options{NodeIDFromMetadata: true}, compute: map[string]any{"name": "my_pool_71", "vmScaleSetName": "my_pool"}, id: "my_pool00001z", zone: "eastus2-1", limit: 16},
+		"ID of a plain VM":           {vm: vminfo.Options{NodeIDFromMetadata: true}, compute: map[string]any{"name": "vm_7"}, id: "vm_7", zone: "eastus2-1", limit: 16},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -85,8 +87,8 @@ func TestNodeInfo(t *testing.T) {
 				m = nil
 			}
 			var log strings.Builder
-			c.config.Logger = slog.New(slog.NewTextHandler(&log, nil))
-			info, err := infoNode(t, m, c.config).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+			config := plugin.NodeOptions{VM: c.vm, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+			info, err := infoNode(t, m, config).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
 			must(t, err)
 			segments := labels{"topology.disk.csi.azure.com/zone": c.zone}
 			if c.zone != "" {
@@ -113,7 +115,7 @@ func TestTheZoneIsNeverGuessed(t *testing.T) {
 			t.Parallel()
 			m := newMetadata(t)
 			m.answerWith(http.StatusGone)
-			service := infoNode(t, m, driver.NodeConfig{KubeNode: kubeNode})
+			service := infoNode(t, m, plugin.NodeOptions{VM: vminfo.Options{KubeNode: kubeNode}})
 			wantError(t, errorOf(service.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})), fault.Unavailable, "zone is unknown")
 			m.answerWith(http.StatusOK)
 			info, err := service.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})

@@ -23,6 +23,7 @@ import (
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -30,25 +31,26 @@ import (
 type node struct {
 	*vm
 	*driver.Node
-	config   driver.NodeConfig
+	stop     func()
+	config   plugin.NodeOptions
 	registry *prometheus.Registry
 
 	mu     sync.Mutex
 	events []string
 }
 
-type option = func(*driver.NodeConfig)
+type option = func(*plugin.NodeOptions)
 
-func withoutMetadata(c *driver.NodeConfig) { c.MetadataEndpoint = "" }
-func strict(c *driver.NodeConfig)          { c.StrictIdentity = true }
+func withoutMetadata(c *plugin.NodeOptions) { c.MetadataEndpoint = "" }
+func strict(c *plugin.NodeOptions)          { c.StrictIdentity = true }
 
 // metadataWait is for tests that sit the wait out. The others have a minute, and so do not depend on how soon metadata answers.
 func metadataWait(wait time.Duration) option {
-	return func(c *driver.NodeConfig) { c.MetadataWait = wait }
+	return func(c *plugin.NodeOptions) { c.MetadataWait = wait }
 }
 
-func (m *vm) nodeConfig() driver.NodeConfig {
-	return driver.NodeConfig{
+func (m *vm) nodeConfig() plugin.NodeOptions {
+	return plugin.NodeOptions{
 		NodeID: "node-1", SysRoot: m.path("sys"), DevRoot: m.path("dev"), StateDir: m.path("state"),
 		MetadataEndpoint: m.metadata.url, MetadataWait: time.Minute, MaxConcurrentFormat: 2,
 	}
@@ -60,22 +62,22 @@ func newNode(t testing.TB, options ...option) *node {
 	n.config = n.nodeConfig()
 	n.config.Events = n
 	n.restart(options...)
-	t.Cleanup(func() { n.Close() })
+	t.Cleanup(func() { n.stop() })
 	return n
 }
 
 func (n *node) restart(options ...option) {
 	if n.Node != nil {
-		n.Close()
+		n.stop()
 	}
 	for _, apply := range options {
 		apply(&n.config)
 	}
 	n.registry = prometheus.NewRegistry()
 	n.config.Metrics = n.registry
-	var err error
-	n.Node, err = driver.NewNode(n.config)
+	running, err := plugin.NewNode(n.config)
 	must(n.t, err)
+	n.Node, n.stop = running.Service, running.Close
 }
 
 // forget makes this a node that has never seen any volume.

@@ -14,8 +14,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 
-	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
@@ -150,7 +150,7 @@ func TestUnstageFlushesAndWaitsForAnotherNamespace(t *testing.T) {
 	testenv.NeedPrograms(t, "sleep")
 	for _, kind := range filesystems {
 		t.Run(kind, func(t *testing.T) {
-			n := newNode(t, func(c *driver.NodeConfig) { c.ReleaseWait = time.Hour })
+			n := newNode(t, func(c *plugin.NodeOptions) { c.ReleaseWait = time.Hour })
 			d, v := n.newVolume("a", kind, 0)
 			must(t, v.stage())
 			holder := exec.Command("sleep", "600")
@@ -168,12 +168,12 @@ func TestUnstageFlushesAndWaitsForAnotherNamespace(t *testing.T) {
 
 			n.restart()
 			wantError(t, v.unstage(), fault.Unavailable, named)
-			n.restart(func(c *driver.NodeConfig) { c.ReleaseWait = time.Millisecond })
+			n.restart(func(c *plugin.NodeOptions) { c.ReleaseWait = time.Millisecond })
 			must(t, v.unstage())
 			wantMatch(t, n.event("FilesystemLeftAlive"), fmt.Sprint("process ", holder.Process.Pid))
 
 			// The pod may come back to this node while the filesystem still lives.
-			n.restart(func(c *driver.NodeConfig) { c.ReleaseWait = time.Hour })
+			n.restart(func(c *plugin.NodeOptions) { c.ReleaseWait = time.Hour })
 			v.up()
 			v.wantData("never synced")
 			must(t, v.unpublish())

@@ -24,7 +24,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
 
 var (
@@ -36,11 +36,11 @@ var (
 const pluginVariable = "AZDISK_TEST_PLUGIN"
 
 func servePlugin() {
-	var config driver.NodeConfig
+	var config plugin.NodeOptions
 	if err := json.Unmarshal([]byte(os.Getenv(pluginVariable)), &config); err != nil {
 		log.Fatal(err)
 	}
-	service, err := driver.NewNode(config)
+	running, err := plugin.NewNode(config)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -50,7 +50,7 @@ func servePlugin() {
 	}
 	syscall.CloseOnExec(3)
 	server := grpc.NewServer()
-	csi.RegisterNodeServer(server, service)
+	csi.RegisterNodeServer(server, running.Service)
 	log.Fatal(server.Serve(listener))
 }
 

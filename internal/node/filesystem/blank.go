@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // ErrNotBlank means that a device holds something.
@@ -94,14 +96,14 @@ func extSpares(size int64) []int64 {
 func xfsSpares(size int64) []int64 {
 	var offsets []int64
 	for count := int64(2); count <= 64; count++ {
-		groupBytes := (size/defaultBlockSize + count - 1) / count * defaultBlockSize
+		groupBytes := (size/fsoptions.DefaultBlockSize + count - 1) / count * fsoptions.DefaultBlockSize
 		offsets = append(offsets, groupBytes)
 		if count == 4 {
 			offsets = append(offsets, 2*groupBytes, 3*groupBytes)
 		}
 	}
 	for i := int64(1); i <= 3; i++ {
-		offsets = append(offsets, i*(tib-defaultBlockSize))
+		offsets = append(offsets, i*(tib-fsoptions.DefaultBlockSize))
 	}
 	// The second of four groups, on a disk that once had one of the usual sizes.
 	for earlier := int64(1); earlier <= 4096; earlier++ {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // The requests for an xfs's health, the sizes of their replies, and the offsets of the masks of sick parts.
@@ -22,9 +24,9 @@ const (
 // is mounted from the named device. It is empty if the kernel reports none.
 func (m Mounted) Errors(deviceName string) string {
 	switch m.Type {
-	case XFS:
+	case fsoptions.XFS:
 		return xfsErrors(m.Path)
-	case Btrfs:
+	case fsoptions.Btrfs:
 		return btrfsErrors(m.Path)
 	}
 	count, _ := os.ReadFile(filepath.Join("/sys/fs/ext4", deviceName, "errors_count"))

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
@@ -42,7 +43,7 @@ func (d onlySuperblocks) ReadAt(p []byte, offset int64) (int, error) {
 func TestASpareSuperblockAloneDisprovesBlankness(t *testing.T) {
 	testenv.NeedPrograms(t, "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 	const made = 3 * gib
-	for _, options := range []Options{{Type: Ext4}, {Type: Ext4, BlockSize: 2048}, {Type: XFS}, {Type: Btrfs}} {
+	for _, options := range []fsoptions.Options{{Type: fsoptions.Ext4}, {Type: fsoptions.Ext4, BlockSize: 2048}, {Type: fsoptions.XFS}, {Type: fsoptions.Btrfs}} {
 		image, err := os.Create(filepath.Join(t.TempDir(), "disk"))
 		if err != nil {
 			t.Fatal(err)
@@ -67,7 +68,7 @@ func TestARenamedBtrfsPassesItsOwnCheck(t *testing.T) {
 	testenv.NeedPrograms(t, "mkfs.btrfs", "btrfs", "blkid")
 	const first = "00000000-0000-4000-8000-000000000001"
 	image := filepath.Join(t.TempDir(), "disk")
-	if err := errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, 256*mib), Format(t.Context(), image, first, Options{Type: Btrfs})); err != nil {
+	if err := errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, 256*mib), Format(t.Context(), image, first, fsoptions.Options{Type: fsoptions.Btrfs})); err != nil {
 		t.Fatal(err)
 	}
 	for _, id := range []string{"00000000-0000-4000-8000-000000000002", "00000000-0000-4000-8000-000000000003", first} {
@@ -91,7 +92,7 @@ func TestNewerToolsAreToldToLeaveOutTheirNewFeatures(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got := strings.Join(xfsArguments(t.Context(), "id", Options{}), " "); !strings.HasSuffix(got, "4096 -i nrext64=0 -i exchange=0 -n parent=0") {
+	if got := strings.Join(xfsArguments(t.Context(), "id", fsoptions.Options{}), " "); !strings.HasSuffix(got, "4096 -i nrext64=0 -i exchange=0 -n parent=0") {
 		t.Errorf("mkfs.xfs gets %s", got)
 	}
 	if got := strings.Join(btrfsArguments(t.Context(), "id"), " "); !strings.HasSuffix(got, "-O ^block-group-tree") {

@@ -1,3 +1,6 @@
+// Package filesystem recognises, makes, checks and grows ext, xfs and btrfs
+// filesystems. It does what it is told: whether a device may be written to is
+// the caller's decision.
 package filesystem
 
 import (
@@ -9,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 )
 
@@ -31,12 +35,12 @@ var (
 
 // Format makes a filesystem with the given UUID, over whatever the device holds.
 // It discards nothing: a new disk has nothing to discard, and a large one takes minutes to find that out.
-func Format(ctx context.Context, path, uuid string, options Options) error {
+func Format(ctx context.Context, path, uuid string, options fsoptions.Options) error {
 	var args []string
 	switch options.Type {
-	case XFS:
+	case fsoptions.XFS:
 		args = xfsArguments(ctx, uuid, options)
-	case Btrfs:
+	case fsoptions.Btrfs:
 		args = btrfsArguments(ctx, uuid)
 	default:
 		args = extArguments(uuid, options)
@@ -47,15 +51,15 @@ func Format(ctx context.Context, path, uuid string, options Options) error {
 		return err
 	}
 	// mkfs.xfs looks into every mount, and hangs with any that hangs.
-	if program, err := exec.LookPath(name); err == nil && options.Type == XFS {
+	if program, err := exec.LookPath(name); err == nil && options.Type == fsoptions.XFS {
 		return mount.Secluded([]string{program, path}, mkfs)
 	}
 	return mkfs()
 }
 
-func extArguments(uuid string, options Options) []string {
-	features := map[Type]string{Ext2: ext2Features, Ext3: ext3Features, Ext4: ext4Features}[options.Type]
-	args := []string{"-q", "-F", "-m", "0", "-E", "nodiscard", "-O", features, "-U", uuid, "-b", strconv.Itoa(options.blockSize())}
+func extArguments(uuid string, options fsoptions.Options) []string {
+	features := map[fsoptions.Type]string{fsoptions.Ext2: ext2Features, fsoptions.Ext3: ext3Features, fsoptions.Ext4: ext4Features}[options.Type]
+	args := []string{"-q", "-F", "-m", "0", "-E", "nodiscard", "-O", features, "-U", uuid, "-b", strconv.Itoa(options.EffectiveBlockSize())}
 	if options.InodeSize != 0 {
 		args = append(args, "-I", strconv.Itoa(options.InodeSize))
 	}
@@ -65,8 +69,8 @@ func extArguments(uuid string, options Options) []string {
 	return args
 }
 
-func xfsArguments(ctx context.Context, uuid string, options Options) []string {
-	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,uuid=" + uuid, "-b", "size=" + strconv.Itoa(options.blockSize())}
+func xfsArguments(ctx context.Context, uuid string, options fsoptions.Options) []string {
+	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,uuid=" + uuid, "-b", "size=" + strconv.Itoa(options.EffectiveBlockSize())}
 	if options.InodeSize != 0 {
 		args = append(args, "-i", "size="+strconv.Itoa(options.InodeSize))
 	}
@@ -81,7 +85,7 @@ func xfsArguments(ctx context.Context, uuid string, options Options) []string {
 }
 
 func btrfsArguments(ctx context.Context, uuid string) []string {
-	args := []string{"-q", "-f", "-K", "-U", uuid, "--sectorsize", strconv.Itoa(defaultBlockSize)}
+	args := []string{"-q", "-f", "-K", "-U", uuid, "--sectorsize", strconv.Itoa(fsoptions.DefaultBlockSize)}
 	known, _ := run(ctx, "mkfs.btrfs", "-O", "list-all")
 	for _, feature := range newerBtrfsFeatures {
 		if slices.Contains(strings.Fields(known), feature) {
@@ -117,10 +121,10 @@ func NeedsJournal(option string) bool {
 	return slices.Contains([]string{"data", "commit", "journal_checksum", "journal_async_commit"}, name)
 }
 
-// MountOptions returns what every mount of this type needs.
-func (t Type) MountOptions(readOnly bool) []string {
+// MountOptions returns what every mount of a type needs.
+func MountOptions(t fsoptions.Type, readOnly bool) []string {
 	var options []string
-	if t == XFS {
+	if t == fsoptions.XFS {
 		// A clone has its source's UUID, and xfs would refuse to mount both.
 		options = append(options, "nouuid")
 	}
@@ -128,6 +132,6 @@ func (t Type) MountOptions(readOnly bool) []string {
 		return options
 	}
 	// Replaying a journal is a write, and "ro" alone allows it.
-	noReplay := map[Type][]string{Ext3: {"noload"}, Ext4: {"noload"}, XFS: {"norecovery"}, Btrfs: {"rescue=nologreplay"}}
+	noReplay := map[fsoptions.Type][]string{fsoptions.Ext3: {"noload"}, fsoptions.Ext4: {"noload"}, fsoptions.XFS: {"norecovery"}, fsoptions.Btrfs: {"rescue=nologreplay"}}
 	return slices.Concat(options, []string{"ro"}, noReplay[t])
 }

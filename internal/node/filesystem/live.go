@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // The requests, and the sizes of their replies, from the kernel's headers.
@@ -29,7 +30,7 @@ var native = binary.NativeEndian
 
 // Mounted is a filesystem that the kernel has mounted.
 type Mounted struct {
-	Type Type
+	Type fsoptions.Type
 	// Device is the path of its device, and Path one of its mount points.
 	Device, Path string
 }
@@ -48,11 +49,11 @@ func (m Mounted) Measure() (Superblock, error) {
 		return Superblock{}, err
 	case !m.Type.Mounts(super.Type):
 		return Superblock{}, fmt.Errorf("%s no longer holds the %s that is mounted at %s", m.Device, m.Type, m.Path)
-	case m.Type == XFS:
+	case m.Type == fsoptions.XFS:
 		geometry := make([]byte, xfsGeometryBytes)
 		err = ioctl(m.Path, xfsGeometry, geometry)
 		super.SizeBytes = int64(native.Uint32(geometry)) * int64(native.Uint64(geometry[32:]))
-	case m.Type == Btrfs:
+	case m.Type == fsoptions.Btrfs:
 		info := make([]byte, btrfsDeviceInfoBytes)
 		var id uint64
 		if _, id, err = btrfsIdentity(m.Path); err == nil {
@@ -70,14 +71,14 @@ func (m Mounted) Grow(ctx context.Context, super Superblock, deviceBytes int64) 
 	request := make([]byte, 16)
 	native.PutUint64(request, uint64(deviceBytes/super.blockSize))
 	switch m.Type {
-	case XFS:
+	case fsoptions.XFS:
 		geometry := make([]byte, xfsGeometryBytes)
 		if err := ioctl(m.Path, xfsGeometry, geometry); err != nil {
 			return err
 		}
 		copy(request[8:], geometry[28:32]) // The share of space that inodes may take stays as it is.
 		return ioctl(m.Path, xfsGrow, request)
-	case Btrfs:
+	case fsoptions.Btrfs:
 		_, id, err := btrfsIdentity(m.Path)
 		if err == nil {
 			_, err = run(ctx, "btrfs", "filesystem", "resize", strconv.FormatUint(id, 10)+":max", m.Path)

@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // Superblock is what a filesystem says about itself. The zero value means that there is none.
 type Superblock struct {
-	Type Type
+	Type fsoptions.Type
 	UUID string
 	// SizeBytes is how much of the device the filesystem spans.
 	SizeBytes int64
@@ -51,13 +53,13 @@ func ReadSuperblock(device io.ReaderAt) (Superblock, error) {
 	switch {
 	case string(head[:4]) == "XFSB":
 		return Superblock{
-			Type: XFS, UUID: uuidAt(head, 32), SizeBytes: int64(be.Uint64(head[8:])) * int64(be.Uint32(head[4:])),
+			Type: fsoptions.XFS, UUID: uuidAt(head, 32), SizeBytes: int64(be.Uint64(head[8:])) * int64(be.Uint32(head[4:])),
 			Unfinished: head[126] != 0, blockSize: max(int64(be.Uint32(head[4:])), 1), slack: 16 << 20,
 		}, nil
 	case string(btrfs[0x40:0x48]) == "_BHRfS_M":
 		return Superblock{
-			Type: Btrfs, UUID: uuidAt(btrfs, 0x20), SizeBytes: int64(le.Uint64(btrfs[0x70:])),
-			Unreplayed: le.Uint64(btrfs[0x60:]) != 0, Devices: le.Uint64(btrfs[0x88:]), blockSize: defaultBlockSize, slack: 1 << 20,
+			Type: fsoptions.Btrfs, UUID: uuidAt(btrfs, 0x20), SizeBytes: int64(le.Uint64(btrfs[0x70:])),
+			Unreplayed: le.Uint64(btrfs[0x60:]) != 0, Devices: le.Uint64(btrfs[0x88:]), blockSize: fsoptions.DefaultBlockSize, slack: 1 << 20,
 		}, nil
 	case le.Uint16(ext[0x38:]) == 0xef53:
 		return parseExt(ext), nil
@@ -83,15 +85,15 @@ func parseExt(raw []byte) Superblock {
 	}
 	inodeTable := int64(le.Uint32(raw[0x28:])) * int64(le.Uint16(raw[0x58:]))
 	super := Superblock{
-		Type: Ext2, UUID: uuidAt(raw, 0x68), SizeBytes: blocks * blockSize,
+		Type: fsoptions.Ext2, UUID: uuidAt(raw, 0x68), SizeBytes: blocks * blockSize,
 		Damaged: le.Uint16(raw[0x3a:]) != stateClean, Unreplayed: incompat&incompatRecover != 0,
 		blockSize: blockSize, slack: inodeTable + groupExtraBlocks*blockSize,
 	}
 	switch {
 	case incompat&^incompatOfExt3 != 0 || roCompat&^roCompatOfExt3 != 0:
-		super.Type = Ext4
+		super.Type = fsoptions.Ext4
 	case compat&compatJournal != 0:
-		super.Type = Ext3
+		super.Type = fsoptions.Ext3
 	}
 	return super
 }

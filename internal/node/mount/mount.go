@@ -8,10 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
+
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // Filesystem mounts a device. The user's options are kept out of logs and errors, as CSI requires.
-func Filesystem(device, target, fsType string, user Options, ours ...string) error {
+func Filesystem(device, target, fsType string, user fsoptions.Mount, ours ...string) error {
 	// The zero Mounter runs mount(8) directly and probes nothing at start-up.
 	return new(mountutils.Mounter).MountSensitiveWithoutSystemd(device, target, fsType, ours, user)
 }
@@ -27,7 +29,7 @@ var restrictions = map[string]struct{ attribute, flag, inStatfs uint64 }{
 // Bind shows source at target. The mount is restricted before it is attached,
 // so that it is never writable by mistake: not after a crash, and not in the
 // host's namespace, to which a later remount would not propagate.
-func Bind(source, target string, options Options) error {
+func Bind(source, target string, options fsoptions.Mount) error {
 	var attributes unix.MountAttr
 	for name, restriction := range restrictions {
 		if options.Has(name) {
@@ -52,7 +54,7 @@ func Bind(source, target string, options Options) error {
 }
 
 // bindInTwoSteps is for kernels before 5.12.
-func bindInTwoSteps(source, target string, options Options) error {
+func bindInTwoSteps(source, target string, options fsoptions.Mount) error {
 	var inherited unix.Statfs_t
 	if err := unix.Statfs(source, &inherited); err != nil {
 		return err

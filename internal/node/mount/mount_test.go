@@ -5,28 +5,13 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
-
-func TestOptionsAreSplitAsMountSplitsThem(t *testing.T) {
-	options, err := ParseOptions([]string{`ro, noexec,context="u:r:t:s0:c1,ro"`, "", "rw,,nodev"})
-	if err != nil || !slices.Equal(options, Options{"ro", "noexec", `context="u:r:t:s0:c1,ro"`, "rw", "nodev"}) {
-		t.Fatalf("got %q, %v", options, err)
-	}
-	if options.Has("ro") || !options.Has("noexec") || options.Has("nosuid") || options.SELinuxContext() != "u:r:t:s0:c1,ro" {
-		t.Fatalf("%q is misread", options)
-	}
-	for _, flag := range []string{"noatime,loop", "offset=512", "device=/dev/sda", `a="b`} {
-		if _, err := ParseOptions([]string{flag}); err == nil {
-			t.Errorf("%s was accepted", flag)
-		}
-	}
-}
 
 func TestResolveFollowsLinksToPathsThatDoNotExist(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
@@ -45,7 +30,7 @@ func TestResolveFollowsLinksToPathsThatDoNotExist(t *testing.T) {
 
 func TestBothWaysOfBindingAddRestrictionsAndKeepTheSources(t *testing.T) {
 	testenv.NeedRoot(t)
-	for name, bind := range map[string]func(string, string, Options) error{"at once": Bind, "in two steps": bindInTwoSteps} {
+	for name, bind := range map[string]func(string, string, fsoptions.Mount) error{"at once": Bind, "in two steps": bindInTwoSteps} {
 		t.Run(name, func(t *testing.T) {
 			source, target := t.TempDir(), t.TempDir()
 			// The thread gets a mount namespace of its own, and ends with the test since it stays locked.
@@ -57,7 +42,7 @@ func TestBothWaysOfBindingAddRestrictionsAndKeepTheSources(t *testing.T) {
 				t.Fatal(err)
 			}
 			var seen unix.Statfs_t
-			err := errors.Join(bind(source, target, Options{"ro", "noexec"}), unix.Statfs(target, &seen), unix.Unmount(target, 0), unix.Unmount(source, 0))
+			err := errors.Join(bind(source, target, fsoptions.Mount{"ro", "noexec"}), unix.Statfs(target, &seen), unix.Unmount(target, 0), unix.Unmount(source, 0))
 			if want := int64(unix.ST_RDONLY | unix.ST_NOEXEC | unix.ST_NOSUID); err != nil || seen.Flags&(want|unix.ST_NODEV) != want {
 				t.Fatalf("got the flags %#x, %v", seen.Flags, err)
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
@@ -129,7 +130,7 @@ func (e *Examiner) metadataSince(ctx context.Context, staged time.Time) *imds.In
 func (e *Examiner) examineMount(m *mounted, record identity.Record, metadata *imds.Instance) ([]health.Finding, error) {
 	var findings []health.Finding
 	if !m.raw {
-		if seen := (filesystem.Mounted{Type: filesystem.Type(m.FSType), Path: m.Path}).Errors(m.source.Name()); seen != "" {
+		if seen := (filesystem.Mounted{Type: fsoptions.Type(m.FSType), Path: m.Path}).Errors(m.source.Name()); seen != "" {
 			damage := reason.FilesystemErrors.Errorf("%s; take a snapshot, then repair the filesystem", seen)
 			findings = append(findings, e.stager.finding(reason.FilesystemErrors, health.Degraded, reason.Text(damage)))
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
@@ -23,12 +24,12 @@ const (
 // growBeforeMount grows an ext that the kernel would refuse to grow once it is
 // mounted. Growing a mounted one is preferred, since that survives a crash.
 func (a *attempt) growBeforeMount() error {
-	online := filesystem.CanGrowMountedExt() && a.super.Type != filesystem.Ext2
+	online := filesystem.CanGrowMountedExt() && a.super.Type != fsoptions.Ext2
 	if online || !a.super.Type.IsExt() || a.volume.ReadOnly || a.super.Fills(a.size) {
 		return nil
 	}
 	// resize2fs demands a full check, which these volumes have declined.
-	if a.volume.Direct || a.volume.Filesystem.Check == filesystem.CheckNever {
+	if a.volume.Direct || a.volume.Filesystem.Check == fsoptions.CheckNever {
 		return nil
 	}
 	if err := a.check(true); err != nil {
@@ -132,7 +133,7 @@ func (s *Stager) growViews(volumeID string, m *mounted) error {
 }
 
 func (s *Stager) expandFilesystem(op *operation, m *mounted, disk *device.Device, size int64) error {
-	fs := filesystem.Mounted{Type: filesystem.Type(m.FSType), Device: disk.Path, Path: m.Path}
+	fs := filesystem.Mounted{Type: fsoptions.Type(m.FSType), Device: disk.Path, Path: m.Path}
 	if !fs.Type.Supported() {
 		return fault.Invalid.Errorf("the driver cannot grow the %s at %s", fs.Type, m.Path)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 )
@@ -50,7 +51,7 @@ func inspect(path string) (string, *mounted, error) {
 }
 
 func sourceOf(entry mount.Entry) device.Number {
-	if filesystem.Type(entry.FSType) != filesystem.Btrfs {
+	if fsoptions.Type(entry.FSType) != fsoptions.Btrfs {
 		return device.Number(entry.Superblock)
 	}
 	text, _ := filesystem.BtrfsDevice(entry.Path)
@@ -60,7 +61,7 @@ func sourceOf(entry mount.Entry) device.Number {
 
 // ofADisk tells what may be a volume's mount from, say, a tmpfs. Another plugin may have mounted any kind of filesystem.
 func (m *mounted) ofADisk() bool {
-	return m.raw || filesystem.Type(m.FSType) == filesystem.Btrfs || unix.Major(m.Superblock) != 0
+	return m.raw || fsoptions.Type(m.FSType) == fsoptions.Btrfs || unix.Major(m.Superblock) != 0
 }
 
 // others returns the other places where a filesystem is mounted.
@@ -127,7 +128,7 @@ func mountsOf(number device.Number) (mount.Table, error) {
 	}
 	return slices.DeleteFunc(table, func(entry mount.Entry) bool {
 		source := device.Number(entry.Superblock)
-		if filesystem.Type(entry.FSType) == filesystem.Btrfs {
+		if fsoptions.Type(entry.FSType) == fsoptions.Btrfs {
 			source, _ = device.NumberAt(entry.Source)
 		}
 		disk, _ := source.Behind()

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
@@ -33,14 +34,14 @@ func (a *attempt) prepare() error {
 		return nil
 	case signature == "":
 		return reason.FilesystemDamaged.Errorf("%s has a %s superblock that blkid does not accept; take a snapshot, then repair it", a.where(), a.super.Type)
-	case !filesystem.Type(signature).Supported():
+	case !fsoptions.Type(signature).Supported():
 		return reason.WrongFilesystemType.Errorf("%s holds %s, not a plain %s filesystem", a.where(), signature, a.volume.Filesystem.Type)
 	}
 	if err := a.mountable(); err != nil {
 		return err
 	}
-	if policy := a.volume.Filesystem.Check; a.super.Type.IsExt() && !a.volume.ReadOnly && policy != filesystem.CheckNever {
-		if err := a.check(policy == filesystem.CheckFull); err != nil {
+	if policy := a.volume.Filesystem.Check; a.super.Type.IsExt() && !a.volume.ReadOnly && policy != fsoptions.CheckNever {
+		if err := a.check(policy == fsoptions.CheckFull); err != nil {
 			return err
 		}
 	}
@@ -51,7 +52,7 @@ func (a *attempt) prepare() error {
 func (a *attempt) format(signature string) error {
 	approvedRedo := a.redoApproved()
 	// blkid already sees an xfs when mkfs has only begun it.
-	unfinished := a.record.Intent != nil && (signature == "" || signature == string(filesystem.XFS))
+	unfinished := a.record.Intent != nil && (signature == "" || signature == string(fsoptions.XFS))
 	redo := unfinished && (approvedRedo || a.interrupted())
 	switch {
 	case redo || signature == "":

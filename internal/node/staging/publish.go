@@ -10,25 +10,16 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// NoLUN is the LUN of a volume that is published without its publish context.
-const NoLUN = -1
-
-// Publication is one pod's use of a staged volume.
-type Publication struct {
-	StagingPath, Target string
-	ReadOnly            bool
-	// Exclusive allows no other publication on the node.
-	Exclusive bool
-}
-
 // Publish shows a staged volume at a target path.
-func (s *Stager) Publish(ctx context.Context, volume Volume, p Publication) error {
+func (s *Stager) Publish(ctx context.Context, volume node.Volume, p node.Publication) error {
 	p.ReadOnly = p.ReadOnly || volume.ReadOnly
 	return s.run(ctx, "publish", volume.VolumeID, func(op *operation) error {
 		if volume.Raw {
@@ -38,7 +29,7 @@ func (s *Stager) Publish(ctx context.Context, volume Volume, p Publication) erro
 	})
 }
 
-func (s *Stager) publishFilesystem(op *operation, volume Volume, p Publication) error {
+func (s *Stager) publishFilesystem(op *operation, volume node.Volume, p node.Publication) error {
 	staged, err := s.stagedMount(op, volume, p.StagingPath)
 	if err != nil {
 		return err
@@ -71,7 +62,7 @@ func (s *Stager) publishFilesystem(op *operation, volume Volume, p Publication) 
 }
 
 // stagedMount returns the staging mount, if it is a sound one of this volume.
-func (s *Stager) stagedMount(op *operation, volume Volume, path string) (*mounted, error) {
+func (s *Stager) stagedMount(op *operation, volume node.Volume, path string) (*mounted, error) {
 	path, staged, err := inspect(path)
 	if err != nil {
 		return nil, err
@@ -103,8 +94,8 @@ func brokenMount(path string, cause error) error {
 }
 
 // adopt verifies a staging mount of which there is no record, such as one that another plugin left.
-func (s *Stager) adopt(op *operation, volume Volume, staged *mounted) error {
-	if volume.LUN == NoLUN {
+func (s *Stager) adopt(op *operation, volume node.Volume, staged *mounted) error {
+	if volume.LUN == node.NoLUN {
 		return errNoLUN
 	}
 	a, err := s.begin(op, volume)
@@ -126,8 +117,8 @@ func (s *Stager) adopt(op *operation, volume Volume, staged *mounted) error {
 
 var errNoLUN = fault.Invalid.Errorf("publish context key LUN is required")
 
-func (s *Stager) publishRaw(op *operation, volume Volume, p Publication) error {
-	if volume.LUN == NoLUN {
+func (s *Stager) publishRaw(op *operation, volume node.Volume, p node.Publication) error {
+	if volume.LUN == node.NoLUN {
 		return errNoLUN
 	}
 	a, err := s.begin(op, volume)
@@ -155,7 +146,7 @@ func (s *Stager) publishRaw(op *operation, volume Volume, p Publication) error {
 	return a.account()
 }
 
-func (a *attempt) bindDevice(stagingPath string, p Publication) error {
+func (a *attempt) bindDevice(stagingPath string, p node.Publication) error {
 	target, existing, err := inspect(p.Target)
 	if err != nil {
 		return err
@@ -219,7 +210,7 @@ func stillMounted(paths []string) ([]string, error) {
 	}), err
 }
 
-func sameAccess(existing *mounted, p Publication) error {
+func sameAccess(existing *mounted, p node.Publication) error {
 	if existing.ReadOnly != p.ReadOnly {
 		return fault.Conflict.Errorf("%s is already published %s", existing.Path, accessName(existing.ReadOnly))
 	}
@@ -242,7 +233,7 @@ func (s *Stager) vacate(existing *mounted) error {
 }
 
 // bind publishes source, and reads back that the target shows the disk with the access that was asked for.
-func bind(source, target string, options mount.Options, readOnly bool, disk device.Number) error {
+func bind(source, target string, options fsoptions.Mount, readOnly bool, disk device.Number) error {
 	if options = options.Without("ro", "rw"); readOnly {
 		options = append(options, "ro")
 	}

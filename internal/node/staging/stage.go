@@ -9,14 +9,16 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Stage verifies the volume's disk and, unless the volume is raw, mounts its filesystem at path.
-func (s *Stager) Stage(ctx context.Context, volume Volume, path string) error {
+func (s *Stager) Stage(ctx context.Context, volume node.Volume, path string) error {
 	return s.run(ctx, "stage", volume.VolumeID, func(op *operation) error {
 		a, err := s.begin(op, volume)
 		if err != nil {
@@ -227,7 +229,7 @@ func (a *attempt) mount(path string, live bool) error {
 		return err
 	}
 	attach := a.attach
-	if a.super.Type == filesystem.Btrfs && !live && filesystem.BtrfsTwinsClash() {
+	if a.super.Type == fsoptions.Btrfs && !live && filesystem.BtrfsTwinsClash() {
 		attach = a.attachBesideTwins
 	}
 	if err := attach(path); err != nil {
@@ -264,7 +266,7 @@ func (a *attempt) attach(path string) error {
 			a.warn(a.volume.VolumeID, reason.JournalNotReplayed, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
 		}
 	}
-	return mount.Filesystem(source, path, string(fsType), options, fsType.MountOptions(a.volume.ReadOnly)...)
+	return mount.Filesystem(source, path, string(fsType), options, filesystem.MountOptions(fsType, a.volume.ReadOnly)...)
 }
 
 func (a *attempt) rereadSuperblock() (err error) {

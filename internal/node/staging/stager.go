@@ -14,10 +14,8 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
-	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
-	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
@@ -45,20 +43,6 @@ type Config struct {
 	JobTimeout time.Duration
 	// VMLimits tells how fast this VM may go. If it is nil, devices are not tuned.
 	VMLimits func(context.Context) tuning.Limits
-}
-
-// Volume is a volume as its user wants it.
-type Volume struct {
-	identity.Claim
-	// Partition is zero for the whole disk.
-	Partition    int
-	Filesystem   filesystem.Options
-	MountOptions mount.Options
-	// ReadOnly promises that no byte of the disk changes.
-	ReadOnly bool
-	// Direct mounts the filesystem with no format, no check and no search for other signatures.
-	Direct bool
-	Tuning tuning.Profile
 }
 
 // Stager stages and publishes volumes on one node.

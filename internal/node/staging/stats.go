@@ -10,18 +10,10 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
-
-// Usage counts bytes or inodes.
-type Usage struct{ Total, Used, Available int64 }
-
-// Stats is how full a volume is. A raw volume has only Bytes.Total.
-type Stats struct {
-	Raw           bool
-	Bytes, Inodes Usage
-}
 
 // volumeMount returns the volume's mount at path.
 func (s *Stager) volumeMount(volumeID, path string) (*mounted, error) {
@@ -51,24 +43,24 @@ func (s *Stager) soundMount(volumeID, path string) (*mounted, error) {
 }
 
 // Stats measures the volume at path.
-func (s *Stager) Stats(ctx context.Context, volumeID, path string) (Stats, error) {
-	return look(ctx, s, "stats "+identity.Key(volumeID)+path, func() (Stats, error) {
+func (s *Stager) Stats(ctx context.Context, volumeID, path string) (node.Stats, error) {
+	return look(ctx, s, "stats "+identity.Key(volumeID)+path, func() (node.Stats, error) {
 		m, err := s.soundMount(volumeID, path)
 		if err != nil {
-			return Stats{}, err
+			return node.Stats{}, err
 		}
 		if m.raw {
 			size, err := m.source.Size()
-			return Stats{Raw: true, Bytes: Usage{Total: size}}, err
+			return node.Stats{Raw: true, Bytes: node.Usage{Total: size}}, err
 		}
 		var fs unix.Statfs_t
 		if err := unix.Statfs(m.Path, &fs); err != nil {
-			return Stats{}, fmt.Errorf("measure %s: %w", m.Path, err)
+			return node.Stats{}, fmt.Errorf("measure %s: %w", m.Path, err)
 		}
 		block := fs.Bsize
-		return Stats{
-			Bytes:  Usage{Total: int64(fs.Blocks) * block, Used: int64(fs.Blocks-fs.Bfree) * block, Available: int64(fs.Bavail) * block},
-			Inodes: Usage{Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
+		return node.Stats{
+			Bytes:  node.Usage{Total: int64(fs.Blocks) * block, Used: int64(fs.Blocks-fs.Bfree) * block, Available: int64(fs.Bavail) * block},
+			Inodes: node.Usage{Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
 		}, nil
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
@@ -25,7 +26,7 @@ const (
 type attempt struct {
 	*Stager
 	op     *operation
-	volume Volume
+	volume node.Volume
 	device *device.Device
 	// size is that of the partition, if the volume is one.
 	size    int64
@@ -38,7 +39,7 @@ type attempt struct {
 }
 
 // begin waits for the volume's device, and keeps other volumes away from it until end is called.
-func (s *Stager) begin(op *operation, volume Volume) (*attempt, error) {
+func (s *Stager) begin(op *operation, volume node.Volume) (*attempt, error) {
 	record, err := s.load(volume.VolumeID)
 	if err != nil {
 		return nil, err

@@ -136,14 +136,14 @@ func (s *stage) startNode(n *node) error {
 	if err := os.MkdirAll(n.staging, 0o750); err != nil {
 		return err
 	}
-	service, err := driver.NewNode(driver.NodeConfig{
+	running, err := plugin.NewNode(plugin.NodeOptions{
 		NodeID: n.ComputerName, StateDir: filepath.Join(home, "state"), SysRoot: n.SysRoot, DevRoot: n.DevRoot, MetadataEndpoint: metadata.URL,
 	})
 	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, func() error { service.Close(); return unmountAll(n.target, n.staging) })
-	connection, err := s.serve(n.ComputerName, driver.ServerConfig{Node: service})
+	s.undo = append(s.undo, func() error { running.Close(); return unmountAll(n.target, n.staging) })
+	connection, err := s.serve(n.ComputerName, driver.ServerConfig{Node: running.Service})
 	n.plugin = csi.NewNodeClient(connection)
 	return err
 }

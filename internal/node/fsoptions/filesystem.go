@@ -1,7 +1,6 @@
-// Package filesystem recognises, makes, checks and grows ext, xfs and btrfs
-// filesystems. It does what it is told: whether a device may be written to is
-// the caller's decision.
-package filesystem
+// Package fsoptions holds a user's choices for a filesystem and its mount. It builds on
+// any system, since the controller and the CLI check the same choices as the node.
+package fsoptions
 
 import (
 	"math/bits"
@@ -66,38 +65,39 @@ type Options struct {
 	Check         CheckPolicy
 }
 
-// defaultBlockSize is also the largest: most kernels cannot mount a filesystem
+// DefaultBlockSize is also the largest: most kernels cannot mount a filesystem
 // whose blocks are larger than a memory page.
-const defaultBlockSize = 4096
+const DefaultBlockSize = 4096
 
-func (o Options) blockSize() int {
+// EffectiveBlockSize is BlockSize or its default.
+func (o Options) EffectiveBlockSize() int {
 	if o.BlockSize == 0 {
-		return defaultBlockSize
+		return DefaultBlockSize
 	}
 	return o.BlockSize
 }
 
 // Validate refuses choices that mkfs would refuse or ignore, or that a node could not mount.
 func (o Options) Validate() error {
-	smallestBlock, smallestInode, largestInode := 1024, 128, o.blockSize()
+	smallestBlock, smallestInode, largestInode := 1024, 128, o.EffectiveBlockSize()
 	switch o.Type {
 	case XFS:
-		smallestInode, largestInode = 512, o.blockSize()/2
+		smallestInode, largestInode = 512, o.EffectiveBlockSize()/2
 	case Btrfs:
-		smallestBlock = defaultBlockSize
+		smallestBlock = DefaultBlockSize
 	}
 	switch {
-	case !powerOfTwoWithin(o.blockSize(), smallestBlock, defaultBlockSize):
-		return fault.Invalid.Errorf("fsBlockSize is %d; for %s it must be a power of two from %d to %d", o.BlockSize, o.Type, smallestBlock, defaultBlockSize)
+	case !powerOfTwoWithin(o.EffectiveBlockSize(), smallestBlock, DefaultBlockSize):
+		return fault.Invalid.Errorf("fsBlockSize is %d; for %s it must be a power of two from %d to %d", o.BlockSize, o.Type, smallestBlock, DefaultBlockSize)
 	case o.InodeSize != 0 && o.Type == Btrfs:
 		return fault.Invalid.Errorf("fsInodeSize does not apply to btrfs; remove it")
 	case o.InodeSize != 0 && !powerOfTwoWithin(o.InodeSize, smallestInode, largestInode):
-		return fault.Invalid.Errorf("fsInodeSize is %d; for %s with blocks of %d bytes it must be a power of two from %d to %d", o.InodeSize, o.Type, o.blockSize(), smallestInode, largestInode)
+		return fault.Invalid.Errorf("fsInodeSize is %d; for %s with blocks of %d bytes it must be a power of two from %d to %d", o.InodeSize, o.Type, o.EffectiveBlockSize(), smallestInode, largestInode)
 	case o.BytesPerInode != 0 && !o.Type.IsExt():
 		return fault.Invalid.Errorf("fsBytesPerInode does not apply to %s, which makes inodes as it needs them; remove it", o.Type)
 	}
 	// mkfs gives up when the inode tables would fill most of the disk.
-	densest, sparsest := max(o.blockSize(), 2*o.InodeSize), 64<<20
+	densest, sparsest := max(o.EffectiveBlockSize(), 2*o.InodeSize), 64<<20
 	if o.BytesPerInode != 0 && (o.BytesPerInode < densest || o.BytesPerInode > sparsest) {
 		return fault.Invalid.Errorf("fsBytesPerInode is %d; it must be from %d to %d", o.BytesPerInode, densest, sparsest)
 	}

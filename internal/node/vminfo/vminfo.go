@@ -1,20 +1,22 @@
-package driver
+// Package vminfo works out what the node reports about its VM, from instance metadata and the Node's labels.
+package vminfo
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
-
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
@@ -22,9 +24,10 @@ import (
 )
 
 const (
+	zoneLabel         = "topology.kubernetes.io/zone"
 	instanceTypeLabel = "node.kubernetes.io/instance-type"
-	// nodeFactsWait bounds the wait for each source of facts about the VM.
-	nodeFactsWait = 5 * time.Second
+	// sourceTimeout bounds the wait for each source of facts about the VM.
+	sourceTimeout = 5 * time.Second
 )
 
 // zoneName matches "eastus2-1". On a VM without a zone, the label holds a fault domain: a bare number.
@@ -41,44 +44,66 @@ type nodeFacts struct {
 
 var errNoKubernetes = errors.New("there is no Kubernetes API")
 
-// NodeGetInfo implements csi.NodeServer.
-func (n *Node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	facts := n.readFacts(ctx)
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	id, err := n.nodeID(facts)
-	if err != nil {
-		return nil, err
-	}
-	zone, err := n.zone(facts)
-	if err != nil {
-		return nil, err
-	}
-	segments := map[string]string{zoneKey(n.config.DriverName): zone}
-	if zone != "" {
-		segments[wellKnownZoneKey] = zone
-	}
-	return &csi.NodeGetInfoResponse{NodeId: id, MaxVolumesPerNode: n.attachLimit(facts), AccessibleTopology: &csi.Topology{Segments: segments}}, nil
+// Options are the operator's choices, and the way to ask Kubernetes.
+type Options struct {
+	// KubeNode, which may be nil, returns the Node's labels, and the handles of
+	// this driver's volumes that Kubernetes has attached or is attaching to it.
+	KubeNode func(context.Context) (labels map[string]string, attachedVolumeIDs []string, err error)
+	// AttachLimit, if set, is reported instead of the limit of the VM's size.
+	AttachLimit *int64
+	// ReservedSlots are kept for disks that are not this driver's.
+	ReservedSlots      int64
+	IgnoreZones        bool
+	NodeIDFromMetadata bool
+	PreferLabels       bool
 }
 
-func (n *Node) readFacts(ctx context.Context) nodeFacts {
+// VM is the machine that this node runs on.
+type VM struct {
+	Options
+	NodeName string
+	Metadata *imds.Client
+	Records  *identity.Store
+	Logger   *slog.Logger
+
+	// knownSize is the name of the VM's size, which cannot change without a restart.
+	knownSize atomic.Pointer[string]
+}
+
+// Info asks both sources anew.
+func (v *VM) Info(ctx context.Context) (node.Info, error) {
+	facts := v.readFacts(ctx)
+	if err := ctx.Err(); err != nil {
+		return node.Info{}, err
+	}
+	id, err := v.nodeID(facts)
+	if err != nil {
+		return node.Info{}, err
+	}
+	zone, err := v.zone(facts)
+	if err != nil {
+		return node.Info{}, err
+	}
+	return node.Info{ID: id, Zone: zone, AttachLimit: v.attachLimit(facts)}, nil
+}
+
+func (v *VM) readFacts(ctx context.Context) nodeFacts {
 	facts := nodeFacts{kubeErr: errNoKubernetes}
-	facts.instance, facts.metadataErr = n.readMetadata(ctx)
-	if n.config.KubeNode != nil {
-		ctx, cancel := context.WithTimeout(ctx, nodeFactsWait)
+	facts.instance, facts.metadataErr = v.readMetadata(ctx)
+	if v.KubeNode != nil {
+		ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
 		defer cancel()
-		facts.labels, facts.attached, facts.kubeErr = n.config.KubeNode(ctx)
+		facts.labels, facts.attached, facts.kubeErr = v.KubeNode(ctx)
 	}
 	return facts
 }
 
-// readMetadata rides out a brief failure, since kubelet asks for a node's facts only once.
-func (n *Node) readMetadata(ctx context.Context) (instance *imds.Instance, err error) {
-	ctx, cancel := context.WithTimeout(ctx, nodeFactsWait)
+// readMetadata retries, since kubelet asks for a node's facts only once.
+func (v *VM) readMetadata(ctx context.Context) (instance *imds.Instance, err error) {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
 	defer cancel()
 	for range 3 {
-		instance, err = n.metadata.Read(ctx)
+		instance, err = v.Metadata.Read(ctx)
 		if err == nil || ctx.Err() != nil || errors.Is(err, imds.ErrOff) || errors.Is(err, imds.ErrUnreachable) {
 			break
 		}
@@ -86,9 +111,9 @@ func (n *Node) readMetadata(ctx context.Context) (instance *imds.Instance, err e
 	return instance, err
 }
 
-func (n *Node) nodeID(facts nodeFacts) (string, error) {
-	if !n.config.NodeIDFromMetadata {
-		return n.config.NodeID, nil
+func (v *VM) nodeID(facts nodeFacts) (string, error) {
+	if !v.NodeIDFromMetadata {
+		return v.NodeName, nil
 	}
 	if facts.instance == nil || facts.instance.Name == "" {
 		return "", fault.Unavailable.Errorf("--get-nodeid-from-imds is set, and the VM's name is unknown: %w", cmp.Or(facts.metadataErr, errors.New("instance metadata has none")))
@@ -102,17 +127,17 @@ func (n *Node) nodeID(facts nodeFacts) (string, error) {
 }
 
 // zone is empty for a VM that has none. A wrong answer would pin volumes to the wrong place for good, so it is never guessed.
-func (n *Node) zone(facts nodeFacts) (string, error) {
-	if n.config.IgnoreZones {
+func (v *VM) zone(facts nodeFacts) (string, error) {
+	if v.IgnoreZones {
 		return "", nil
 	}
-	label, labelled := facts.labels[wellKnownZoneKey]
+	label, labelled := facts.labels[zoneLabel]
 	if label = strings.ToLower(label); !zoneName.MatchString(label) {
 		label = ""
 	}
 	vm := facts.instance
 	switch {
-	case labelled && n.config.PreferLabels:
+	case labelled && v.PreferLabels:
 		return label, nil
 	case vm != nil && vm.Location != "" && vm.Zone != "":
 		return vm.Location + "-" + vm.Zone, nil
@@ -128,40 +153,40 @@ func (n *Node) zone(facts nodeFacts) (string, error) {
 		cmp.Or(facts.metadataErr, errors.New("instance metadata has no location")), cmp.Or(facts.kubeErr, errors.New("the Node has no zone label yet")))
 }
 
-func (n *Node) sizeName(facts nodeFacts) string {
+func (v *VM) sizeName(facts nodeFacts) string {
 	label := facts.labels[instanceTypeLabel]
-	if facts.instance == nil || n.config.PreferLabels && label != "" {
+	if facts.instance == nil || v.PreferLabels && label != "" {
 		return label
 	}
 	return cmp.Or(facts.instance.Size, label)
 }
 
-func (n *Node) attachLimit(facts nodeFacts) int64 {
-	if n.config.AttachLimit != nil {
-		return *n.config.AttachLimit
+func (v *VM) attachLimit(facts nodeFacts) int64 {
+	if v.AttachLimit != nil {
+		return *v.AttachLimit
 	}
-	name := n.sizeName(facts)
+	name := v.sizeName(facts)
 	size, known := vmsize.Lookup(name)
 	if !known {
-		n.config.Logger.Warn("the VM's size is unknown, so a cautious attach limit is reported; set --volume-attach-limit", "size", name, "limit", size.DataDisks)
+		v.Logger.Warn("the VM's size is unknown, so a cautious attach limit is reported; set --volume-attach-limit", "size", name, "limit", size.DataDisks)
 	}
 	// Slots are reserved for just such disks, so the two are not added.
-	limit := int64(size.DataDisks) - max(n.config.ReservedSlots, n.foreignDisks(facts))
+	limit := int64(size.DataDisks) - max(v.ReservedSlots, v.foreignDisks(facts))
 	if limit < 1 {
-		n.config.Logger.Warn("no disk slot is free, but a limit of 0 would mean no limit, so 1 is reported", "size", name)
+		v.Logger.Warn("no disk slot is free, but a limit of 0 would mean no limit, so 1 is reported", "size", name)
 	}
 	return max(limit, 1)
 }
 
 // foreignDisks counts the data disks that take a slot and are not this driver's volumes.
-func (n *Node) foreignDisks(facts nodeFacts) int64 {
+func (v *VM) foreignDisks(facts nodeFacts) int64 {
 	if facts.instance == nil {
 		return 0
 	}
 	var count int64
 	for _, id := range facts.instance.DataDisks {
-		record, _ := n.records.Load(id)
-		ours := record.StagingPath != "" || slices.ContainsFunc(facts.attached, func(handle string) bool { return identity.SameVolume(volumeName(handle), id) })
+		record, _ := v.Records.Load(id)
+		ours := record.StagingPath != "" || slices.ContainsFunc(facts.attached, func(handle string) bool { return identity.SameVolume(node.VolumeID(handle), id) })
 		// Without Kubernetes, the name is all that marks a volume that is attached and not staged.
 		if name := strings.ToLower(path.Base(id)); facts.kubeErr != nil {
 			ours = ours || record.Version != 0 || strings.HasPrefix(name, "pvc-") || strings.Contains(name, "-dynamic-pvc-")
@@ -173,13 +198,13 @@ func (n *Node) foreignDisks(facts nodeFacts) int64 {
 	return count
 }
 
-// vmLimits is how fast this VM's disks may go, or zero if that is unknown.
-func (n *Node) vmLimits(ctx context.Context) tuning.Limits {
-	name := n.knownSize.Load()
+// Limits is how fast this VM's disks may go, or zero if that is unknown.
+func (v *VM) Limits(ctx context.Context) tuning.Limits {
+	name := v.knownSize.Load()
 	if name == nil {
-		name = new(n.sizeName(n.readFacts(ctx)))
+		name = new(v.sizeName(v.readFacts(ctx)))
 		if *name != "" {
-			n.knownSize.Store(name)
+			v.knownSize.Store(name)
 		}
 	}
 	size, _ := vmsize.Lookup(*name)

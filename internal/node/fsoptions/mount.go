@@ -1,4 +1,4 @@
-package mount
+package fsoptions
 
 import (
 	"slices"
@@ -7,15 +7,15 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
-// Options are mount options, one to an element.
-type Options []string
+// Mount is a list of mount options, one to an element.
+type Mount []string
 
 // redirecting options make mount(8) mount something other than the device that was verified.
 var redirecting = []string{"bind", "rbind", "move", "remount", "loop", "offset", "sizelimit", "helper", "device"}
 
-// ParseOptions splits a volume's mount flags at commas, except within quotes, where SELinux contexts have them.
-func ParseOptions(flags []string) (Options, error) {
-	var options Options
+// ParseMount splits a volume's mount flags at commas, except within quotes, where SELinux contexts have them.
+func ParseMount(flags []string) (Mount, error) {
+	var options Mount
 	for _, flag := range flags {
 		if strings.Count(flag, `"`)%2 != 0 {
 			return nil, fault.Invalid.Errorf("a mount option has an unclosed quote")
@@ -50,7 +50,7 @@ func splitFunc(text string, separates func(rune) bool) []string {
 }
 
 // Has reports whether a switch is on. As in mount(8), the last of "ro" and "rw", or of "noexec" and "exec", wins.
-func (o Options) Has(name string) bool {
+func (o Mount) Has(name string) bool {
 	opposite := strings.TrimPrefix(name, "no")
 	if name == "ro" {
 		opposite = "rw"
@@ -64,12 +64,12 @@ func (o Options) Has(name string) bool {
 }
 
 // Without returns the options less the named ones.
-func (o Options) Without(names ...string) Options {
+func (o Mount) Without(names ...string) Mount {
 	return slices.DeleteFunc(slices.Clone(o), func(option string) bool { return slices.Contains(names, option) })
 }
 
 // SELinuxContext returns the label that the options give to every file, if any.
-func (o Options) SELinuxContext() string {
+func (o Mount) SELinuxContext() string {
 	for _, option := range slices.Backward(o) {
 		if label, ok := strings.CutPrefix(option, "context="); ok {
 			return strings.Trim(label, `"`)

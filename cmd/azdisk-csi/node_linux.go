@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+
+	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/node/monitor"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
+)
+
+// runNode serves the node service. It never reads the cloud configuration: a node holds no Azure credentials.
+func (p *process) runNode(ctx context.Context) error {
+	options, err := p.node.options(p.driverName)
+	if err != nil {
+		return err
+	}
+	options.NodeID, options.Logger, options.Metrics = p.nodeID, p.log, p.metrics
+	var records monitor.Cluster
+	if p.kube != nil {
+		options.VM.KubeNode = func(ctx context.Context) (map[string]string, []string, error) { return p.kube.NodeFacts(ctx, p.nodeID) }
+		options.Events, records = p.kube.Recorder(ctx), p.kube
+	}
+	node, err := plugin.NewNode(options)
+	if err != nil {
+		return err
+	}
+	if p.kube != nil && p.removeTaint {
+		go func() {
+			if err := p.kube.RemoveStartupTaint(ctx, p.nodeID); err != nil && ctx.Err() == nil {
+				p.log.Error("the startup taint was not removed", "error", err)
+			}
+		}()
+	}
+	if p.watch.interval > 0 {
+		go node.WatchVolumes(ctx, p.watch.interval, records)
+	}
+	return p.serveCSI(ctx, driver.ServerConfig{Node: node.Service}, nil, node.Close)
+}

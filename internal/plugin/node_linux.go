@@ -1,0 +1,78 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/node/monitor"
+	"github.com/azdisk/azdisk-csi/internal/node/staging"
+	"github.com/azdisk/azdisk-csi/internal/node/vminfo"
+)
+
+// Node is a node service with the parts beneath it.
+type Node struct {
+	Service *driver.Node
+
+	metadata *imds.Client
+	stager   *staging.Stager
+	monitor  monitor.Config
+}
+
+// NewNode reads and writes nothing until the service is called.
+func NewNode(o NodeOptions) (*Node, error) {
+	if o.NodeID == "" || o.StateDir == "" {
+		return nil, errors.New("a node needs a node ID and a state directory")
+	}
+	log := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	metadata, err := imds.New(o.MetadataEndpoint)
+	if err != nil {
+		return nil, err
+	}
+	records := identity.NewStore(o.StateDir, log)
+	vm := &vminfo.VM{Options: o.VM, NodeName: o.NodeID, Metadata: metadata, Records: records, Logger: log}
+	config := staging.Config{
+		Finder:   device.Finder{SysRoot: cmp.Or(o.SysRoot, "/sys"), DevRoot: cmp.Or(o.DevRoot, "/dev")},
+		Metadata: metadata, Records: records, Log: log, Node: o.NodeID, Metrics: o.Metrics, Events: o.Events,
+		Strict:       o.StrictIdentity,
+		DeviceWait:   cmp.Or(o.DeviceWait, DefaultDeviceWait),
+		MetadataWait: cmp.Or(o.MetadataWait, DefaultMetadataWait),
+		ReleaseWait:  cmp.Or(o.ReleaseWait, DefaultReleaseWait),
+		MaxJobs:      o.MaxConcurrentFormat, JobTimeout: o.FormatTimeout,
+	}
+	if o.Tune {
+		config.VMLimits = vm.Limits
+	}
+	stager, err := staging.New(config)
+	if err != nil {
+		metadata.Close()
+		return nil, err
+	}
+	checker := staging.NewExaminer(stager)
+	return &Node{
+		Service: driver.NewNode(driver.NodeConfig{
+			DriverName: cmp.Or(o.DriverName, driver.DefaultName), Volumes: stager, Info: vm.Info, Health: checker.Examine, Tune: o.Tune,
+		}),
+		metadata: metadata, stager: stager,
+		monitor: monitor.Config{Node: o.NodeID, Examiner: checker, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
+	}, nil
+}
+
+// WatchVolumes exports the health and I/O of the node's volumes until ctx ends. records may be nil.
+func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records monitor.Cluster) {
+	config := n.monitor
+	config.Interval, config.Cluster = interval, records
+	monitor.Run(ctx, config)
+}
+
+// Close stops the work that is under way. Mounts stay as they are.
+func (n *Node) Close() {
+	n.stager.Close()
+	n.metadata.Close()
+}
