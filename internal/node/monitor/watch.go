@@ -33,11 +33,18 @@ type Cluster interface {
 	StagingSuffixes(ctx context.Context, node string) (map[string]string, error)
 }
 
+// Examiner lists and checks the node's volumes, as a staging.Examiner does.
+type Examiner interface {
+	Staged(inherited map[string]string) ([]staging.Staged, error)
+	Busy(volumeID string) bool
+	Examine(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error)
+}
+
 // Config is what Run works with. Cluster, Events and Metrics may be nil.
 type Config struct {
 	Node     string
 	Interval time.Duration
-	Examiner *staging.Examiner
+	Examiner Examiner
 	VMLimits func(context.Context) tuning.Limits
 	Cluster  Cluster
 	Events   cluster.Recorder
