@@ -182,13 +182,13 @@ func nodeVolumeOf(req nodeVolumeRequest) (node.Volume, error) {
 	if err := checkVolumeCapability(capability, attributes); err != nil {
 		return node.Volume{}, err
 	}
-	claim, err := claimOf(req)
+	expected, err := expectedOf(req)
 	if err != nil {
 		return node.Volume{}, err
 	}
 	mode := capability.GetAccessMode().GetMode()
 	volume := node.Volume{
-		Claim:    claim,
+		Expected: expected,
 		ReadOnly: mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
 	}
 	if volume.Raw {
@@ -212,22 +212,22 @@ func nodeVolumeOf(req nodeVolumeRequest) (node.Volume, error) {
 	return volume, nil
 }
 
-func claimOf(req nodeVolumeRequest) (identity.Claim, error) {
-	claim := identity.Claim{VolumeID: node.VolumeID(req.GetVolumeId()), LUN: node.NoLUN, Raw: req.GetVolumeCapability().GetBlock() != nil}
+func expectedOf(req nodeVolumeRequest) (identity.Expected, error) {
+	expected := identity.Expected{VolumeID: node.VolumeID(req.GetVolumeId()), LUN: node.NoLUN, Raw: req.GetVolumeCapability().GetBlock() != nil}
 	if len(req.GetPublishContext()) == 0 {
-		return claim, nil
+		return expected, nil
 	}
 	attachment, err := parsePublishContext(req.GetPublishContext())
 	if err != nil {
-		return identity.Claim{}, err
+		return identity.Expected{}, err
 	}
-	claim.LUN, claim.UniqueID, claim.VMID, claim.SizeBytes = attachment.lun, attachment.diskUniqueID, attachment.vmID, attachment.sizeBytes
+	expected.LUN, expected.UniqueID, expected.VMID, expected.SizeBytes = attachment.lun, attachment.diskUniqueID, attachment.vmID, attachment.sizeBytes
 	switch {
 	case attachment.origin == originEmpty:
-		claim.Origin = identity.OriginEmpty
+		expected.Origin = identity.OriginEmpty
 	// Upstream's controller says nothing of origins, but marks clones that are larger than their source.
 	case attachment.origin == originCopy, req.GetVolumeContext()["resizeRequired"] == "true":
-		claim.Origin = identity.OriginCopy
+		expected.Origin = identity.OriginCopy
 	}
-	return claim, nil
+	return expected, nil
 }

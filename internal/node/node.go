@@ -24,7 +24,7 @@ import (
 
 // Volume is a volume as its user wants it.
 type Volume struct {
-	identity.Claim
+	identity.Expected
 	// Partition is zero for the whole disk.
 	Partition    int
 	Filesystem   fsoptions.Options

@@ -54,13 +54,13 @@ func NewNode(o NodeOptions) (*Node, error) {
 		metadata.Close()
 		return nil, err
 	}
-	checker := staging.NewExaminer(stager)
+	checker := staging.NewHealthChecker(stager)
 	return &Node{
 		Service: driver.NewNode(driver.NodeConfig{
-			DriverName: cmp.Or(o.DriverName, driver.DefaultName), Volumes: stager, Info: vm.Info, Health: checker.Examine, Tune: o.Tune,
+			DriverName: cmp.Or(o.DriverName, driver.DefaultName), Volumes: stager, Info: vm.Info, Health: checker.Check, Tune: o.Tune,
 		}),
 		metadata: metadata, stager: stager,
-		monitor: monitor.Config{Node: o.NodeID, Examiner: checker, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
+		monitor: monitor.Config{Node: o.NodeID, HealthChecker: checker, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
 	}, nil
 }
 

@@ -106,9 +106,9 @@ func (d *Device) DropCache() error {
 // Sync writes out what any program has left in the device's page cache.
 func (d *Device) Sync() error { return d.file.Sync() }
 
-// Claimed reports whether a filesystem, another device or a program has the device to itself.
-func (d *Device) Claimed() (bool, error) {
-	// A child forked just now would keep this claim until its exec, and mkfs might find the device busy.
+// HeldExclusively reports whether a filesystem, another device or a program has the device to itself.
+func (d *Device) HeldExclusively() (bool, error) {
+	// A child forked just now would inherit this exclusive open until its exec, and mkfs might find the device busy.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	file, err := os.OpenFile(d.Path, os.O_RDONLY|unix.O_EXCL, 0)

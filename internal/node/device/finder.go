@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 )
 
 // ErrAbsent means that no usable device is at a LUN now.
@@ -35,7 +37,6 @@ type Disk struct {
 }
 
 const (
-	maxLUN = 63
 	// notData is the LUN of a disk that is surely no data disk.
 	notData = -1
 
@@ -54,7 +55,7 @@ var (
 
 // Find returns the data disk at a LUN. It trusts udev's links only where sysfs has no answer.
 func (f Finder) Find(lun int) (Disk, error) {
-	luns, err := f.survey()
+	luns, err := f.scanSysfs()
 	if err != nil {
 		return Disk{}, err
 	}
@@ -63,7 +64,7 @@ func (f Finder) Find(lun int) (Disk, error) {
 
 // FindNumber returns the data disk that is, or that holds the partition, n.
 func (f Finder) FindNumber(n Number) (Disk, error) {
-	luns, err := f.survey()
+	luns, err := f.scanSysfs()
 	if err != nil {
 		return Disk{}, err
 	}
@@ -73,7 +74,7 @@ func (f Finder) FindNumber(n Number) (Disk, error) {
 			return disk, nil
 		}
 	}
-	for lun := range maxLUN + 1 {
+	for lun := range cluster.LUNCount {
 		if disk, err := f.followLinks(lun, luns); err == nil && disk.Number == whole {
 			return disk, nil
 		}
@@ -111,22 +112,22 @@ func (f Finder) named(name string, lun int) (Disk, error) {
 	return disk, nil
 }
 
-// survey maps each block device that sysfs can place to its LUN, or to notData.
-func (f Finder) survey() (map[string]int, error) {
+// scanSysfs maps each block device to its LUN, or to notData. It leaves out those for which sysfs does not tell.
+func (f Finder) scanSysfs() (map[string]int, error) {
 	entries, err := os.ReadDir(filepath.Join(f.SysRoot, "block"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list block devices: %w", err)
 	}
 	luns := map[string]int{}
 	for _, entry := range entries {
-		if lun, placed := placeOf(filepath.Join(f.SysRoot, "block", entry.Name())); placed {
+		if lun, known := lunOf(filepath.Join(f.SysRoot, "block", entry.Name())); known {
 			luns[entry.Name()] = lun
 		}
 	}
 	return luns, nil
 }
 
-func placeOf(sysDir string) (lun int, placed bool) {
+func lunOf(sysDir string) (lun int, known bool) {
 	name, parent := filepath.Base(sysDir), filepath.Join(sysDir, "device")
 	if strings.HasPrefix(name, "nvme") {
 		model := attribute(parent, "model")

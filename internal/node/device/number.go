@@ -86,8 +86,8 @@ func (n Number) wholeDisk() Number {
 	return cmp.Or(whole, n)
 }
 
-// Instance names one stay of one disk in this kernel. A disk that is detached
-// and attached again gets a new one, even under the same name and number.
+// Instance identifies one attachment of a disk, as the kernel sees it. It changes on a reboot,
+// and when the disk is detached and attached again, even under the same name and number.
 // It is empty if the device is gone.
 func (n Number) Instance() string {
 	dir := n.wholeDisk().sysDir()
@@ -96,6 +96,6 @@ func (n Number) Instance() string {
 		return ""
 	}
 	// Before Linux 5.15 there is no diskseq, but sysfs does not reuse inode numbers either.
-	stay := cmp.Or(attribute(dir, "diskseq"), "i"+strconv.FormatUint(stat.Ino, 10))
-	return attribute("/proc/sys/kernel/random", "boot_id") + "/" + n.String() + "/" + stay
+	sequence := cmp.Or(attribute(dir, "diskseq"), "i"+strconv.FormatUint(stat.Ino, 10))
+	return attribute("/proc/sys/kernel/random", "boot_id") + "/" + n.String() + "/" + sequence
 }

@@ -95,14 +95,14 @@ func (n Number) withView(use func(fd int, info *unix.LoopInfo64) error) error {
 	return nil
 }
 
-// Behind returns the disk that n shows, if n is a view, and otherwise n.
-func (n Number) Behind() (Number, error) {
-	behind := n
+// Backing returns the disk that n shows, if n is a view, and otherwise n.
+func (n Number) Backing() (Number, error) {
+	backing := n
 	err := n.withView(func(_ int, info *unix.LoopInfo64) error {
-		behind = Number(info.Rdevice)
+		backing = Number(info.Rdevice)
 		return nil
 	})
-	return behind, err
+	return backing, err
 }
 
 // GrowView lets n, if it is a view, show all of a disk that has grown.

@@ -29,7 +29,7 @@ func (f Finder) Open(lun, partition int) (*Device, error) {
 	return open(disk)
 }
 
-// Wait is Open for a disk that may be on its way. When ctx ends, it returns why the last look failed.
+// Wait is Open for a disk that may be on its way. When ctx ends, it returns why the last try failed.
 func (f Finder) Wait(ctx context.Context, lun, partition int) (*Device, error) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
@@ -59,7 +59,7 @@ func (f Finder) Wait(ctx context.Context, lun, partition int) (*Device, error) {
 }
 
 // rescan asks the data controllers, and no others, to look for one LUN. It is
-// only a hint to the kernel, so failures are left for the next look to show.
+// only a hint to the kernel, so failures are left for the next try to show.
 func (f Finder) rescan(lun int) {
 	for _, host := range f.class("scsi_host") {
 		if dir, err := filepath.EvalSymlinks(host); err == nil && dataController.MatchString(controllerAbove(dir)) {

@@ -22,7 +22,7 @@ const (
 	tib = int64(1) << 40
 
 	sampleBytes = 4096
-	// oneExtGroup is the largest ext that has no spare superblock. A partition that small is read whole.
+	// oneExtGroup is the largest ext that has no backup superblock. A partition that small is read whole.
 	oneExtGroup = 128 * mib
 )
 
@@ -34,7 +34,7 @@ func ProveBlank(ctx context.Context, device io.ReaderAt, size int64) error {
 	const parallelReads = 8
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelReads)
-	for _, s := range telltaleSpans(size) {
+	for _, s := range spansToScan(size) {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
 				return err
@@ -52,7 +52,7 @@ func ProveBlank(ctx context.Context, device io.ReaderAt, size int64) error {
 	return group.Wait()
 }
 
-func telltaleSpans(size int64) []span {
+func spansToScan(size int64) []span {
 	// Both ends hold partition tables, RAID and LVM labels, and primary superblocks.
 	head, spans := 4*mib, []span{{max(size-mib, 0), mib}}
 	if size <= oneExtGroup {
@@ -61,7 +61,7 @@ func telltaleSpans(size int64) []span {
 	for offset := int64(0); offset < head; offset += mib {
 		spans = append(spans, span{offset, mib})
 	}
-	for _, offset := range slices.Concat(extSpares(size), xfsSpares(size), btrfsSpares()) {
+	for _, offset := range slices.Concat(extBackups(size), xfsBackups(size), btrfsBackups()) {
 		spans = append(spans, span{offset / sampleBytes * sampleBytes, sampleBytes})
 	}
 	// An even spread catches data that follows no known layout.
@@ -77,8 +77,8 @@ func telltaleSpans(size int64) []span {
 	return slices.Compact(spans)
 }
 
-// extSpares are at the start of block group 1 and of the groups that are powers of 3, 5 and 7.
-func extSpares(size int64) []int64 {
+// extBackups locates the backup superblocks, at the start of block group 1 and of the groups that are powers of 3, 5 and 7.
+func extBackups(size int64) []int64 {
 	var offsets []int64
 	for _, blockSize := range []int64{1024, 2048, 4096} {
 		groupBytes := 8 * blockSize * blockSize
@@ -91,9 +91,9 @@ func extSpares(size int64) []int64 {
 	return offsets
 }
 
-// xfsSpares are at the start of each allocation group. mkfs cuts a disk into
+// xfsBackups locates the backup superblocks, at the start of each allocation group. mkfs cuts a disk into
 // equal groups of less than a TiB, and they keep their size when the disk grows.
-func xfsSpares(size int64) []int64 {
+func xfsBackups(size int64) []int64 {
 	var offsets []int64
 	for count := int64(2); count <= 64; count++ {
 		groupBytes := (size/fsoptions.DefaultBlockSize + count - 1) / count * fsoptions.DefaultBlockSize
@@ -114,4 +114,4 @@ func xfsSpares(size int64) []int64 {
 	return offsets
 }
 
-func btrfsSpares() []int64 { return []int64{64 * mib, 256 * gib} }
+func btrfsBackups() []int64 { return []int64{64 * mib, 256 * gib} }

@@ -52,7 +52,7 @@ func Format(ctx context.Context, path, uuid string, options fsoptions.Options) e
 	}
 	// mkfs.xfs looks into every mount, and hangs with any that hangs.
 	if program, err := exec.LookPath(name); err == nil && options.Type == fsoptions.XFS {
-		return mount.Secluded([]string{program, path}, mkfs)
+		return mount.InPrivateNamespace([]string{program, path}, mkfs)
 	}
 	return mkfs()
 }

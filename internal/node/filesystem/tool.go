@@ -44,7 +44,7 @@ func run(ctx context.Context, name string, args ...string) (string, error) {
 	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 2 * time.Second
-	// A tool must not go on writing after the plugin that vouched for the device
+	// A tool must not go on writing after the plugin that verified the device
 	// has died. The kernel ties this signal to the thread that starts the tool.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread()

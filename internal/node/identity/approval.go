@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// approvalLife is many of kubelet's retries. An approval that nothing used must not wait for another occasion.
-const approvalLife = time.Hour
+// approvalTTL covers many of kubelet's retries. An unused approval expires, so that it cannot apply to a later refusal.
+const approvalTTL = time.Hour
 
 // An Approval is what an operator may accept for a volume, once, by creating a file.
 type Approval string
@@ -29,11 +29,11 @@ func (s *Store) ApprovalPath(volumeID string, approval Approval) string {
 func (s *Store) Approved(volumeID string, approval Approval) bool {
 	_ = s.makeDir()
 	file, err := os.Stat(s.ApprovalPath(volumeID, approval))
-	return err == nil && time.Since(file.ModTime()).Abs() < approvalLife
+	return err == nil && time.Since(file.ModTime()).Abs() < approvalTTL
 }
 
-// UseUpApproval removes that file.
-func (s *Store) UseUpApproval(volumeID string, approval Approval) error {
+// ConsumeApproval removes that file.
+func (s *Store) ConsumeApproval(volumeID string, approval Approval) error {
 	if err := os.Remove(s.ApprovalPath(volumeID, approval)); err != nil && !absent(err) {
 		return fmt.Errorf("use up the approval: %w", err)
 	}

@@ -14,12 +14,12 @@ import (
 
 // The digests here are from sha256sum. Disks that carry such markers outlive any release.
 func TestTheMarkerFormatIsFixed(t *testing.T) {
-	for want, claim := range map[string]Claim{
+	for want, expected := range map[string]Expected{
 		"a2d15c01-3e23-8e81-8600-ca978112ca1b": {VolumeID: "A", UniqueID: "B"},
 		"a2d15c01-0000-8000-8000-ca978112ca1b": {VolumeID: "a"},
 	} {
-		if got := claim.Marker(); got != want {
-			t.Errorf("the marker of %+v is %s, want %s", claim, got, want)
+		if got := expected.Marker(); got != want {
+			t.Errorf("the marker of %+v is %s, want %s", expected, got, want)
 		}
 	}
 }
@@ -43,8 +43,8 @@ func TestTheRecordFormatIsFixed(t *testing.T) {
 
 func TestPruningDropsOnlyTheOldestUnstagedRecords(t *testing.T) {
 	store := NewStore(t.TempDir(), slog.New(slog.DiscardHandler))
-	for age := range mostRecords + 2 {
-		stagingPath := map[bool]string{true: "/staged"}[age == mostRecords+1]
+	for age := range maxRecords + 2 {
+		stagingPath := map[bool]string{true: "/staged"}[age == maxRecords+1]
 		at := time.Now().Add(-time.Duration(age) * time.Hour).Format(time.RFC3339)
 		content := fmt.Sprintf(`{"version": 1, "volumeID": "%d", "stagedAt": %q, "stagingPath": %q}`, age, at, stagingPath)
 		if err := os.WriteFile(store.Path(fmt.Sprint(age)), []byte(content), 0o600); err != nil {
@@ -52,53 +52,53 @@ func TestPruningDropsOnlyTheOldestUnstagedRecords(t *testing.T) {
 		}
 	}
 	store.Prune()
-	if _, err := os.Stat(store.Path(fmt.Sprint(mostRecords))); err == nil || len(store.Others("")) != mostRecords+1 {
+	if _, err := os.Stat(store.Path(fmt.Sprint(maxRecords))); err == nil || len(store.Others("")) != maxRecords+1 {
 		t.Fatalf("%d records are left, and the one to drop gives %v", len(store.Others("")), err)
 	}
 }
 
 func TestNothingOutranksMetadataThatNamesAnotherDisk(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		claim := Claim{
+		expected := Expected{
 			VolumeID: "a", UniqueID: rapid.SampledFrom([]string{"", "u"}).Draw(t, "unique ID"),
 			Origin: Origin(rapid.IntRange(0, 2).Draw(t, "origin")), Raw: rapid.Bool().Draw(t, "raw"),
 		}
-		uuids := rapid.SampledFrom([]string{"", "plain", claim.Marker(), Claim{VolumeID: "b"}.Marker()})
-		verdict := Judge(claim, Evidence{
+		uuids := rapid.SampledFrom([]string{"", "plain", expected.Marker(), Expected{VolumeID: "b"}.Marker()})
+		verdict := Judge(expected, Evidence{
 			UUID: uuids.Draw(t, "on the device"), Instance: "i", Approved: rapid.Bool().Draw(t, "approved"),
 			Own:      Record{UUID: uuids.Draw(t, "in the record"), Instance: rapid.SampledFrom([]string{"", "i"}).Draw(t, "instance")},
 			Metadata: &imds.Instance{DataDisks: map[int]string{0: "b"}},
 		})
-		if verdict.Standing != Refuted || verdict.Approvable {
+		if verdict.Status != Mismatch || verdict.Approvable {
 			t.Fatalf("got %+v", verdict)
 		}
 	})
 }
 
 func TestFilesystemsThatWereMadeForOtherDisks(t *testing.T) {
-	earlier, other := Claim{VolumeID: "a", UniqueID: "old"}.Marker(), Claim{VolumeID: "b", UniqueID: "b"}.Marker()
+	earlier, other := Expected{VolumeID: "a", UniqueID: "old"}.Marker(), Expected{VolumeID: "b", UniqueID: "b"}.Marker()
 	original := []Record{{VolumeID: "b", UUID: "plain", Native: true}}
 	for name, c := range map[string]struct {
 		origin        Origin
 		raw           bool
 		evidence      Evidence
-		silent, named Standing
+		silent, named Status
 	}{
-		"an earlier disk of this name, on a new one": {origin: OriginEmpty, evidence: Evidence{UUID: earlier}, silent: Refuted, named: Refuted},
-		"an earlier disk of this name, on a restore": {origin: OriginCopy, evidence: Evidence{UUID: earlier}, silent: Unproven, named: Proven},
-		"a marker, and no word of a copy":            {evidence: Evidence{UUID: other}, silent: Refuted, named: Disputed},
-		"a marker that a raw volume's owner wrote":   {origin: OriginEmpty, raw: true, evidence: Evidence{UUID: other}, silent: Refuted, named: Disputed},
-		"a marker that this clone had before":        {evidence: Evidence{UUID: other, Own: Record{UUID: other}}, silent: Proven, named: Proven},
-		"a marker in place of a clone's filesystem":  {origin: OriginCopy, evidence: Evidence{UUID: other, Own: Record{UUID: "plain"}}, silent: Refuted, named: Refuted},
-		"a recorded original, on a new disk":         {origin: OriginEmpty, evidence: Evidence{UUID: "plain", Others: original}, silent: Refuted, named: Refuted},
-		"a recorded original, on what may be a copy": {evidence: Evidence{UUID: "plain", Others: original}, silent: Unproven, named: Proven},
-		"a recorded clone, on its source":            {origin: OriginEmpty, evidence: Evidence{UUID: "plain", Others: []Record{{UUID: "plain"}}}, silent: Unproven, named: Proven},
+		"an earlier disk of this name, on a new one": {origin: OriginEmpty, evidence: Evidence{UUID: earlier}, silent: Mismatch, named: Mismatch},
+		"an earlier disk of this name, on a restore": {origin: OriginCopy, evidence: Evidence{UUID: earlier}, silent: Unverified, named: Verified},
+		"a marker, and no word of a copy":            {evidence: Evidence{UUID: other}, silent: Mismatch, named: Disputed},
+		"a marker that a raw volume's owner wrote":   {origin: OriginEmpty, raw: true, evidence: Evidence{UUID: other}, silent: Mismatch, named: Disputed},
+		"a marker that this clone had before":        {evidence: Evidence{UUID: other, Own: Record{UUID: other}}, silent: Verified, named: Verified},
+		"a marker in place of a clone's filesystem":  {origin: OriginCopy, evidence: Evidence{UUID: other, Own: Record{UUID: "plain"}}, silent: Mismatch, named: Mismatch},
+		"a recorded original, on a new disk":         {origin: OriginEmpty, evidence: Evidence{UUID: "plain", Others: original}, silent: Mismatch, named: Mismatch},
+		"a recorded original, on what may be a copy": {evidence: Evidence{UUID: "plain", Others: original}, silent: Unverified, named: Verified},
+		"a recorded clone, on its source":            {origin: OriginEmpty, evidence: Evidence{UUID: "plain", Others: []Record{{UUID: "plain"}}}, silent: Unverified, named: Verified},
 	} {
-		claim := Claim{VolumeID: "a", UniqueID: "new", Origin: c.origin, Raw: c.raw}
+		expected := Expected{VolumeID: "a", UniqueID: "new", Origin: c.origin, Raw: c.raw}
 		c.evidence.Instance = "i"
-		silent := Judge(claim, c.evidence)
+		silent := Judge(expected, c.evidence)
 		c.evidence.Metadata = &imds.Instance{DataDisks: map[int]string{0: "A"}}
-		if named := Judge(claim, c.evidence); silent.Standing != c.silent || named.Standing != c.named {
+		if named := Judge(expected, c.evidence); silent.Status != c.silent || named.Status != c.named {
 			t.Errorf("%s: got %+v without metadata and %+v with it", name, silent, named)
 		}
 	}

@@ -20,8 +20,8 @@ const (
 	OriginCopy
 )
 
-// Claim is what the caller says about a volume. Only VolumeID and LUN are always known.
-type Claim struct {
+// Expected describes the disk that the caller expects at a LUN. Only VolumeID and LUN are always known.
+type Expected struct {
 	VolumeID string
 	LUN      int
 	UniqueID string
@@ -33,12 +33,12 @@ type Claim struct {
 	Raw bool
 }
 
-// Evidence is what the node sees at the claim's LUN.
+// Evidence is what the node sees at that LUN.
 type Evidence struct {
 	SizeBytes int64
 	// UUID is that of the filesystem on the device, if it has one.
 	UUID string
-	// Instance names this stay of the device in the kernel.
+	// Instance identifies this attachment of the device. It changes when the disk is detached.
 	Instance string
 	// Metadata is nil if the service gave no answer.
 	Metadata *imds.Instance
@@ -49,111 +49,112 @@ type Evidence struct {
 	Approved bool
 }
 
-// Standing is how a claim fares.
-type Standing int
+// Status says whether the device is the expected disk.
+type Status int
 
 const (
-	// Unproven is no evidence either way.
-	Unproven Standing = iota
-	// Proven is evidence for the claim, and none against it.
-	Proven
-	// Disputed is instance metadata for the claim, and weaker evidence against it.
-	// Metadata may lag, so it prevails only if it goes on saying the same.
+	// Unverified is no evidence either way.
+	Unverified Status = iota
+	// Verified is evidence that it is, and none against.
+	Verified
+	// Disputed means that instance metadata names the disk, and weaker evidence disagrees.
+	// Metadata may lag, so it wins only if it keeps giving that answer.
 	Disputed
-	// Refuted is a contradiction.
-	Refuted
+	// Mismatch is evidence that it is another disk.
+	Mismatch
 )
 
 // Verdict is the outcome of weighing the evidence.
 type Verdict struct {
-	Standing Standing
+	Status Status
 	// Confirmed means that instance metadata names this disk at this LUN.
 	Confirmed bool
-	// Reason and Detail say what speaks against the claim.
+	// Reason and Detail say why it may be another disk.
 	Reason reason.Reason
 	Detail string
 	// Approvable means that an operator's approval would overrule it.
 	Approvable bool
 }
 
-// Judge weighs the evidence for a claim.
-func Judge(c Claim, e Evidence) Verdict {
-	confirmed := e.Metadata != nil && SameVolume(e.Metadata.DataDisks[c.LUN], c.VolumeID)
-	if why, detail := c.contradiction(e, confirmed); why != "" {
-		return Verdict{Standing: Refuted, Reason: why, Detail: detail}
+// Judge decides whether a device is the expected disk. It reads and writes nothing.
+func Judge(want Expected, e Evidence) Verdict {
+	confirmed := e.Metadata != nil && SameVolume(e.Metadata.DataDisks[want.LUN], want.VolumeID)
+	if why, detail := want.contradiction(e, confirmed); why != "" {
+		return Verdict{Status: Mismatch, Reason: why, Detail: detail}
 	}
 	if e.Approved {
-		return Verdict{Standing: Proven, Confirmed: confirmed}
+		return Verdict{Status: Verified, Confirmed: confirmed}
 	}
-	if !e.Own.Describes(c) {
+	if !e.Own.Describes(want) {
 		e.Own = Record{}
 	}
-	recognised := c.recognises(e)
-	doubt := c.knownAsAnother(e)
+	recognised := want.recognises(e)
+	doubt := want.knownAsAnother(e)
 	if !recognised {
-		if content := c.doubtAboutContent(e); content.reason != "" && (doubt.reason == "" || content.grave) {
+		if content := want.doubtAboutContent(e); content.reason != "" && (doubt.reason == "" || content.strong) {
 			doubt = content
 		}
 	}
 	verdict := Verdict{Confirmed: confirmed, Reason: doubt.reason, Detail: doubt.detail, Approvable: true}
 	switch {
-	case doubt.reason != "" && confirmed && !doubt.grave:
-		verdict.Standing = Disputed
+	case doubt.reason != "" && confirmed && !doubt.strong:
+		verdict.Status = Disputed
 	case doubt.reason != "":
-		verdict.Standing = Refuted
+		verdict.Status = Mismatch
 	case confirmed || recognised:
-		verdict.Standing = Proven
+		verdict.Status = Verified
 	}
 	return verdict
 }
 
-// contradiction finds what nothing on the disk can outweigh.
-func (c Claim) contradiction(e Evidence, confirmed bool) (why reason.Reason, detail string) {
-	if e.SizeBytes < c.SizeBytes {
-		return reason.DiskTooSmall, fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, c.SizeBytes)
+// contradiction finds a mismatch that neither the disk's contents nor an approval can overrule.
+func (want Expected) contradiction(e Evidence, confirmed bool) (why reason.Reason, detail string) {
+	if e.SizeBytes < want.SizeBytes {
+		return reason.DiskTooSmall, fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, want.SizeBytes)
 	}
 	if confirmed || e.Metadata == nil {
 		return "", ""
 	}
-	if other := e.Metadata.DataDisks[c.LUN]; other != "" {
+	if other := e.Metadata.DataDisks[want.LUN]; other != "" {
 		return reason.MetadataNamesAnotherDisk, fmt.Sprintf("instance metadata lists %q at that LUN", other)
 	}
 	for lun, id := range e.Metadata.DataDisks {
-		if SameVolume(id, c.VolumeID) {
+		if SameVolume(id, want.VolumeID) {
 			return reason.MetadataNamesAnotherDisk, fmt.Sprintf("instance metadata lists the volume at LUN %d", lun)
 		}
 	}
-	if differ(c.VMID, e.Metadata.VMID) {
-		return reason.AttachedToAnotherVM, fmt.Sprintf("the volume was attached to VM %q, and this is VM %q", c.VMID, e.Metadata.VMID)
+	if differ(want.VMID, e.Metadata.VMID) {
+		return reason.AttachedToAnotherVM, fmt.Sprintf("the volume was attached to VM %q, and this is VM %q", want.VMID, e.Metadata.VMID)
 	}
 	return "", ""
 }
 
 // recognises reports whether the device is known as this volume by its marker or its record.
-func (c Claim) recognises(e Evidence) bool {
-	if m, ok := parseMarker(e.UUID); ok && m.sameDisk(c.marker()) {
+func (want Expected) recognises(e Evidence) bool {
+	if m, ok := parseMarker(e.UUID); ok && m.sameDisk(want.marker()) {
 		return true
 	}
 	// A pod may write anything to its raw volume. After an unstage, the record says what it left.
-	if c.Raw && e.Own.StagingPath != "" && e.Own.Instance == e.Instance {
+	if want.Raw && e.Own.StagingPath != "" && e.Own.Instance == e.Instance {
 		return true
 	}
 	return e.UUID != "" && (e.UUID == e.Own.UUID || e.UUID == e.Own.NextUUID)
 }
 
-// A doubt speaks against a claim. A grave one has no likely innocent cause, so lagging metadata is the better guess.
+// A doubt is a sign that the device is another disk. A strong one has no likely harmless
+// cause, so it wins even over instance metadata, which may be out of date.
 type doubt struct {
 	reason reason.Reason
 	detail string
-	grave  bool
+	strong bool
 }
 
 // knownAsAnother finds that the device has not left the kernel since it was staged as another volume.
-func (c Claim) knownAsAnother(e Evidence) doubt {
+func (want Expected) knownAsAnother(e Evidence) doubt {
 	for _, other := range e.Others {
 		superseded := e.Own.Instance == e.Instance && e.Own.StagedAt.After(other.StagedAt)
 		unchanged := other.Raw || other.UUID == e.UUID
-		if other.Instance == e.Instance && unchanged && !superseded && !c.renamedFrom(other) {
+		if other.Instance == e.Instance && unchanged && !superseded && !want.renamedFrom(other) {
 			return doubt{reason: reason.DeviceKnownAsAnother, detail: fmt.Sprintf("it was staged as %q and has not been detached since", other.VolumeID)}
 		}
 	}
@@ -161,9 +162,9 @@ func (c Claim) knownAsAnother(e Evidence) doubt {
 }
 
 // doubtAboutContent examines a filesystem that is not recognised as the volume's.
-func (c Claim) doubtAboutContent(e Evidence) doubt {
+func (want Expected) doubtAboutContent(e Evidence) doubt {
 	// Whether a device with no filesystem may get one is decided when it comes to formatting.
-	if e.UUID == "" && !c.Raw {
+	if e.UUID == "" && !want.Raw {
 		return doubt{}
 	}
 	marked := IsMarker(e.UUID)
@@ -172,7 +173,7 @@ func (c Claim) doubtAboutContent(e Evidence) doubt {
 		madeFor = "another disk"
 	}
 	for _, other := range e.Others {
-		if other.Native && other.UUID == e.UUID && e.UUID != "" && !c.renamedFrom(other) {
+		if other.Native && other.UUID == e.UUID && e.UUID != "" && !want.renamedFrom(other) {
 			madeFor = fmt.Sprintf("%q", other.VolumeID)
 		}
 	}
@@ -181,11 +182,11 @@ func (c Claim) doubtAboutContent(e Evidence) doubt {
 	switch {
 	case madeFor != "" && changed:
 		foreign.detail += ", and the volume had " + e.Own.UUID + " when it was last staged here"
-		foreign.grave = !c.Raw
-	case madeFor != "" && c.Origin == OriginEmpty:
+		foreign.strong = !want.Raw
+	case madeFor != "" && want.Origin == OriginEmpty:
 		foreign.detail += ", and the volume is not a copy"
-		foreign.grave = !c.Raw
-	case marked && c.Origin == OriginUnknown:
+		foreign.strong = !want.Raw
+	case marked && want.Origin == OriginUnknown:
 		foreign.detail += ", and nothing says that the volume is a copy"
 	case changed:
 		return doubt{reason: reason.FilesystemChanged, detail: fmt.Sprintf("its filesystem is %s, and the volume had %s when it was last staged here", cmp.Or(e.UUID, "none"), e.Own.UUID)}
@@ -196,8 +197,8 @@ func (c Claim) doubtAboutContent(e Evidence) doubt {
 }
 
 // renamedFrom reports whether another volume's record is about this very disk, as after a move to another resource group.
-func (c Claim) renamedFrom(other Record) bool {
-	return c.UniqueID != "" && strings.EqualFold(c.UniqueID, other.UniqueID)
+func (want Expected) renamedFrom(other Record) bool {
+	return want.UniqueID != "" && strings.EqualFold(want.UniqueID, other.UniqueID)
 }
 
 // SameVolume compares two volume IDs as the controller does, which forgives a misspelt fixed word.

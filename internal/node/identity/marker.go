@@ -25,15 +25,15 @@ const (
 var markerShape = regexp.MustCompile(`^` + markerPrefix + `-(\w{4})-8(\w{3})-8(\w{3})-(\w{12})$`)
 
 // Marker returns the UUID that identifies a filesystem as this disk's.
-func (c Claim) Marker() string {
-	m := c.marker()
+func (want Expected) Marker() string {
+	m := want.marker()
 	return markerPrefix + "-" + m.unique[:4] + "-8" + m.unique[4:7] + "-8" + m.unique[7:] + "-" + m.name
 }
 
-func (c Claim) marker() marker {
-	m := marker{unique: unknownUnique, name: digest(c.VolumeID)[:12]}
-	if c.UniqueID != "" {
-		m.unique = digest(c.UniqueID)[:len(unknownUnique)]
+func (want Expected) marker() marker {
+	m := marker{unique: unknownUnique, name: digest(want.VolumeID)[:12]}
+	if want.UniqueID != "" {
+		m.unique = digest(want.UniqueID)[:len(unknownUnique)]
 	}
 	return m
 }

@@ -19,7 +19,7 @@ type Record struct {
 	Native bool `json:"native,omitempty"`
 	Raw    bool `json:"raw,omitempty"`
 
-	// Device and Instance are the device's number and its stay in the kernel.
+	// Device and Instance are the device's number and the ID of its attachment, from package device.
 	Device   string    `json:"device,omitempty"`
 	Instance string    `json:"deviceInstance,omitempty"`
 	StagedAt time.Time `json:"stagedAt,omitzero"`
@@ -52,8 +52,8 @@ type Release struct {
 	Superblock uint64    `json:"superblock"`
 }
 
-// Describes reports whether the record is about the claim's disk, and not about an earlier one of that name.
-func (r Record) Describes(c Claim) bool { return !differ(r.UniqueID, c.UniqueID) }
+// Describes reports whether the record is about the expected disk, and not about an earlier one of that name.
+func (r Record) Describes(want Expected) bool { return !differ(r.UniqueID, want.UniqueID) }
 
 // Unstage clears what lasts only while the volume is staged.
 func (r *Record) Unstage() {

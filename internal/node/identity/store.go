@@ -16,8 +16,8 @@ import (
 	"syscall"
 )
 
-// mostRecords bounds the store. Beyond it, the records of the volumes that left longest ago are dropped.
-const mostRecords = 1000
+// maxRecords bounds the store. Beyond it, the records of the volumes that left longest ago are dropped.
+const maxRecords = 1000
 
 // Store keeps one record for each volume in a directory. A record that cannot
 // be written is kept in memory, so a full or read-only disk costs only what a
@@ -150,11 +150,11 @@ func syncDir(path string) error {
 
 // Prune drops the oldest records of unstaged volumes when there are too many.
 func (s *Store) Prune() {
-	if entries, _ := os.ReadDir(s.dir); len(entries) <= mostRecords {
+	if entries, _ := os.ReadDir(s.dir); len(entries) <= maxRecords {
 		return
 	}
 	records := s.Others("")
-	for _, record := range records[min(len(records), mostRecords):] {
+	for _, record := range records[min(len(records), maxRecords):] {
 		if record.StagingPath == "" && record.Intent == nil {
 			_ = os.Remove(s.Path(record.VolumeID))
 		}

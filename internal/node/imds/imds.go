@@ -33,8 +33,8 @@ const (
 	computePath    = "/metadata/instance/compute"
 	apiVersion     = "2021-02-01"
 	requestTimeout = 5 * time.Second
-	largestReply   = 1 << 20
-	longestPause   = 30 * time.Second
+	maxReplyBytes  = 1 << 20
+	maxRetryAfter  = 30 * time.Second
 
 	// All the VM's processes share five requests a second. These settings use at most four, and 2.5 when sustained.
 	requestSpacing = 400 * time.Millisecond
@@ -156,7 +156,7 @@ func (c *Client) fetch() (*Instance, error) {
 	if reply.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("instance metadata answered with status %d", reply.StatusCode)
 	}
-	return decode(io.LimitReader(reply.Body, largestReply))
+	return decode(io.LimitReader(reply.Body, maxReplyBytes))
 }
 
 func (c *Client) note(reply *http.Response) {
@@ -165,7 +165,7 @@ func (c *Client) note(reply *http.Response) {
 	c.answered = true
 	if reply.StatusCode == http.StatusTooManyRequests {
 		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-		c.pausedUntil = time.Now().Add(min(time.Duration(max(seconds, 1))*time.Second, longestPause))
+		c.pausedUntil = time.Now().Add(min(time.Duration(max(seconds, 1))*time.Second, maxRetryAfter))
 	}
 }
 

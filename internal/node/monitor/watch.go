@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// patience is how long a hung disk may hold up the findings about the others.
-	patience = 10 * time.Second
+	// checkTimeout is how long a hung disk may hold up the findings about the others.
+	checkTimeout = 10 * time.Second
 	// recordAge bounds what all the nodes of a large cluster ask of the API server.
 	recordAge = 5 * time.Minute
 )
@@ -33,23 +33,23 @@ type Cluster interface {
 	StagingSuffixes(ctx context.Context, node string) (map[string]string, error)
 }
 
-// Examiner lists and checks the node's volumes, as a staging.Examiner does.
-type Examiner interface {
+// HealthChecker lists and checks the node's volumes, as a staging.HealthChecker does.
+type HealthChecker interface {
 	Staged(inherited map[string]string) ([]staging.Staged, error)
 	Busy(volumeID string) bool
-	Examine(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error)
+	Check(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error)
 }
 
 // Config is what Run works with. Cluster, Events and Metrics may be nil.
 type Config struct {
-	Node     string
-	Interval time.Duration
-	Examiner Examiner
-	VMLimits func(context.Context) tuning.Limits
-	Cluster  Cluster
-	Events   cluster.Recorder
-	Logger   *slog.Logger
-	Metrics  prometheus.Registerer
+	Node          string
+	Interval      time.Duration
+	HealthChecker HealthChecker
+	VMLimits      func(context.Context) tuning.Limits
+	Cluster       Cluster
+	Events        cluster.Recorder
+	Logger        *slog.Logger
+	Metrics       prometheus.Registerer
 }
 
 type watch struct {
@@ -66,7 +66,7 @@ type watch struct {
 type volume struct {
 	staging.Staged
 	record cluster.Volume
-	// recordWait is how long the record was to serve, and recordDue when that ends.
+	// recordWait is the current pause between reads of the record, and recordDue the time of the next.
 	recordWait time.Duration
 	recordDue  time.Time
 
@@ -89,24 +89,24 @@ func Run(ctx context.Context, config Config) {
 
 func (w *watch) check(ctx context.Context) error {
 	w.inherit(ctx)
-	staged, err := w.Examiner.Staged(w.inherited)
+	staged, err := w.HealthChecker.Staged(w.inherited)
 	if err != nil {
 		return err
 	}
 	volumes := make([]volume, len(staged))
-	var looks sync.WaitGroup
+	var checks sync.WaitGroup
 	for i, s := range staged {
 		v := &volumes[i]
 		*v = volume{Staged: s, record: cluster.Volume{ID: s.VolumeID}}
 		if old := slices.IndexFunc(w.volumes, func(old volume) bool { return old.Staged == s }); old >= 0 {
 			*v = w.volumes[old]
 		}
-		looks.Go(func() { w.examine(ctx, v) })
-		looks.Go(func() { w.readRecord(ctx, v) })
+		checks.Go(func() { w.checkVolume(ctx, v) })
+		checks.Go(func() { w.readRecord(ctx, v) })
 	}
-	looks.Wait()
-	// A volume that was unstaged meanwhile only looked ill.
-	if staged, err = w.Examiner.Staged(w.inherited); err != nil || ctx.Err() != nil {
+	checks.Wait()
+	// A volume that was unstaged meanwhile only seemed unhealthy.
+	if staged, err = w.HealthChecker.Staged(w.inherited); err != nil || ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}
 	volumes = slices.DeleteFunc(volumes, func(v volume) bool { return !slices.Contains(staged, v.Staged) })
@@ -133,16 +133,16 @@ func (w *watch) inherit(ctx context.Context) {
 	}
 }
 
-// examine leaves the earlier findings in place unless it learns better.
-func (w *watch) examine(ctx context.Context, v *volume) {
-	if v.unchecked = false; w.Examiner.Busy(v.VolumeID) {
+// checkVolume keeps the earlier findings if the volume is busy or cannot be checked.
+func (w *watch) checkVolume(ctx context.Context, v *volume) {
+	if v.unchecked = false; w.HealthChecker.Busy(v.VolumeID) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	findings, err := w.Examiner.Examine(ctx, v.VolumeID, v.Path)
+	findings, err := w.HealthChecker.Check(ctx, v.VolumeID, v.Path)
 	switch {
-	case w.Examiner.Busy(v.VolumeID):
+	case w.HealthChecker.Busy(v.VolumeID):
 	case err != nil:
 		v.unchecked = true
 		w.Logger.Debug("a volume's health could not be checked", "volume", v.VolumeID, "error", err)

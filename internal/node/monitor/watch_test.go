@@ -52,7 +52,7 @@ func (n *fakeNode) Busy(string) (busy bool) {
 	return busy
 }
 
-func (n *fakeNode) Examine(ctx context.Context, _ string, _ ...string) ([]health.Finding, error) {
+func (n *fakeNode) Check(ctx context.Context, _ string, _ ...string) ([]health.Finding, error) {
 	var broken, hung bool
 	n.locked(func() { broken, hung = n.broken, n.hung })
 	if hung {
@@ -81,7 +81,7 @@ func (n *fakeNode) Record(event cluster.Event) {
 func watchFakeNode(t *testing.T) *fakeNode {
 	n := &fakeNode{t: t, registry: prometheus.NewRegistry()}
 	go Run(t.Context(), Config{
-		Node: "node", Interval: interval, Examiner: n, Cluster: n, Events: n, Logger: slog.New(slog.DiscardHandler), Metrics: n.registry,
+		Node: "node", Interval: interval, HealthChecker: n, Cluster: n, Events: n, Logger: slog.New(slog.DiscardHandler), Metrics: n.registry,
 		VMLimits: func(context.Context) tuning.Limits { return tuning.Limits{IOPS: 6400, MBps: 2} },
 	})
 	time.Sleep(interval / 2)

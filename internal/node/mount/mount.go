@@ -77,12 +77,12 @@ func bindInTwoSteps(source, target string, options fsoptions.Mount) error {
 // Unmount removes every mount at path. One that is in use stays, with an error that wraps EBUSY.
 func Unmount(path string) error { return unmountAll(path, unix.UMOUNT_NOFOLLOW) }
 
-// Detach removes every mount at path, in use or not. It is for mounts that can no longer be written to.
-func Detach(path string) error { return unmountAll(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH) }
+// LazyUnmount removes every mount at path, in use or not. It is for mounts that can no longer be written to.
+func LazyUnmount(path string) error { return unmountAll(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH) }
 
 func unmountAll(path string, flags int) error {
-	// A passing statfs, or a child between fork and exec, keeps a mount busy for a moment.
-	const patience, pause = time.Second, 20 * time.Millisecond
+	// A concurrent statfs, or a child between fork and exec, keeps a mount busy for a moment.
+	const busyTimeout, pause = time.Second, 20 * time.Millisecond
 	for start := time.Now(); ; {
 		table, err := Read()
 		if err != nil {
@@ -93,7 +93,7 @@ func unmountAll(path string, flags int) error {
 			return nil
 		}
 		err = unix.Unmount(path, flags)
-		if errors.Is(err, unix.EBUSY) && time.Since(start) < patience {
+		if errors.Is(err, unix.EBUSY) && time.Since(start) < busyTimeout {
 			time.Sleep(pause)
 		} else if err != nil {
 			return fmt.Errorf("unmount %s: %w", path, err)

@@ -23,8 +23,8 @@ type Entry struct {
 	// Superblock is the same for all mounts of one filesystem. Except on btrfs, it is the device's number.
 	Superblock uint64
 	ReadOnly   bool
-	// Demoted is a writable mount of a filesystem that the kernel has made read-only.
-	Demoted bool
+	// RemountedReadOnly marks a writable mount of a filesystem that the kernel has made read-only.
+	RemountedReadOnly bool
 	// Unlinked is a bind mount of a file that has since been deleted.
 	Unlinked bool
 
@@ -54,7 +54,7 @@ func readTable(path string) (Table, error) {
 		super := strings.Split(info.VFSOptions, ",")
 		table[i] = Entry{
 			Path: info.Mountpoint, FSType: info.FSType, Source: info.Source, Superblock: unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
-			ReadOnly: readOnly, Demoted: !readOnly && (slices.Contains(super, "ro") || slices.Contains(super, "emergency_ro")),
+			ReadOnly: readOnly, RemountedReadOnly: !readOnly && (slices.Contains(super, "ro") || slices.Contains(super, "emergency_ro")),
 			Unlinked: strings.HasSuffix(info.Root, "//deleted"),
 			id:       info.ID, parent: info.Parent, root: info.Root,
 		}
@@ -111,8 +111,8 @@ func (t Table) Paths() []string {
 // Resolve spells a path as the mount table does. It does not look into
 // whatever is mounted there, and the path need not exist.
 func Resolve(path string) (string, error) {
-	const mostLinks = 40
-	for range mostLinks {
+	const maxLinks = 40
+	for range maxLinks {
 		path = filepath.Clean(path)
 		parent, err := filepath.EvalSymlinks(filepath.Dir(path))
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {

@@ -112,11 +112,11 @@ func (e formatEvidence) refuseRedo(seen string) error {
 func (a *attempt) format(signature string) error {
 	e := formatEvidence{
 		volume: a.volume, record: a.record, signature: signature, instance: a.device.Instance, size: a.size,
-		confirmed: a.verdict.Confirmed, approved: a.approved, where: a.where(), approvalHint: a.wayOut(),
+		confirmed: a.verdict.Confirmed, approved: a.approved, where: a.where(), approvalHint: a.approvalHint(),
 	}
 	if intent := a.record.Intent; intent != nil {
 		e.redoApproved = intent.SizeBytes <= a.size && a.config.Records.Approved(a.volume.VolumeID, intent.RedoApproval())
-		e.howToApproveRedo = a.howToGive(intent.RedoApproval())
+		e.howToApproveRedo = a.howToApprove(intent.RedoApproval())
 	}
 	step, err := judgeFormat(e)
 	if err != nil {
@@ -134,11 +134,11 @@ func (a *attempt) format(signature string) error {
 		}
 		// Approvals are removed before the first write, so that no failure leaves them behind.
 		if e.redoApproved {
-			if err := a.useUp(a.record.Intent.RedoApproval()); err != nil {
+			if err := a.consume(a.record.Intent.RedoApproval()); err != nil {
 				return err
 			}
 		}
-		if err := a.useUpContentApproval(); err != nil {
+		if err := a.consumeContentApproval(); err != nil {
 			return err
 		}
 		return a.makeFilesystem(ctx)
@@ -164,7 +164,7 @@ func (a *attempt) scanAndJudge(ctx context.Context, e formatEvidence) error {
 }
 
 func (a *attempt) makeFilesystem(ctx context.Context) error {
-	// A marker on the wrong disk would vouch for that disk ever after.
+	// A marker on the wrong disk would make it pass as this volume's from then on.
 	id := uuid.NewString()
 	if a.verdict.Confirmed {
 		id = a.volume.Marker()

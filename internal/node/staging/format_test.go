@@ -70,7 +70,7 @@ func TestTheDecisionToFormat(t *testing.T) {
 		"cut short, then encrypted":      {changes: []change{cutShort, showsLUKS, redoApproved}, refusal: reason.NotBlank},
 	} {
 		e := formatEvidence{instance: "i", size: 100, confirmed: true, scan: &blankScan{diskSize: 100}, approvalHint: "ACCEPT", howToApproveRedo: "REDO"}
-		e.volume.Claim = identity.Claim{VolumeID: "a", LUN: 3, VMID: "vm", SizeBytes: 100, Origin: identity.OriginEmpty}
+		e.volume.Expected = identity.Expected{VolumeID: "a", LUN: 3, VMID: "vm", SizeBytes: 100, Origin: identity.OriginEmpty}
 		for _, apply := range c.changes {
 			apply(&e)
 		}

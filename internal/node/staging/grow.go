@@ -74,7 +74,7 @@ func (s *Stager) grow(op *operation, fs filesystem.Mounted, deviceSize int64) er
 func (s *Stager) Expand(ctx context.Context, volumeID, path string, required int64) (int64, error) {
 	var size int64
 	err := s.run(ctx, "expand", volumeID, func(op *operation) error {
-		m, err := s.soundMount(volumeID, path)
+		m, err := s.healthyMount(volumeID, path)
 		if err != nil {
 			return err
 		}
@@ -139,7 +139,7 @@ func (s *Stager) expandFilesystem(op *operation, m *mounted, disk *device.Device
 	}
 	// The path may be a pod's read-only view of a writable staging mount.
 	mounts := m.table.Of(m.Superblock)
-	if i := slices.IndexFunc(mounts, func(e mount.Entry) bool { return !e.ReadOnly && !e.Demoted }); i >= 0 {
+	if i := slices.IndexFunc(mounts, func(e mount.Entry) bool { return !e.ReadOnly && !e.RemountedReadOnly }); i >= 0 {
 		fs.Path = mounts[i].Path
 		return s.grow(op, fs, size)
 	}

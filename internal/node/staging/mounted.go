@@ -46,7 +46,7 @@ func inspect(path string) (string, *mounted, error) {
 	} else {
 		m.source = sourceOf(entry)
 	}
-	m.disk, err = m.source.Behind()
+	m.disk, err = m.source.Backing()
 	return path, m, err
 }
 
@@ -67,7 +67,7 @@ func (m *mounted) ofADisk() bool {
 // others returns the other places where a filesystem is mounted.
 func (m *mounted) others() []string { return m.table.Besides(m.Entry).Paths() }
 
-var errDemoted = errors.New("the kernel has made the filesystem read-only after an error")
+var errRemountedReadOnly = errors.New("the kernel has made the filesystem read-only after an error")
 
 // broken says why a mount can no longer do I/O, or returns nil.
 func (s *Stager) broken(m *mounted) error {
@@ -131,7 +131,7 @@ func mountsOf(number device.Number) (mount.Table, error) {
 		if fsoptions.Type(entry.FSType) == fsoptions.Btrfs {
 			source, _ = device.NumberAt(entry.Source)
 		}
-		disk, _ := source.Behind()
+		disk, _ := source.Backing()
 		return disk != number
 	}), nil
 }

@@ -14,21 +14,25 @@ import (
 )
 
 const (
-	// busyPatience lets the short calls of pods that share a volume queue instead of failing.
-	busyPatience = 500 * time.Millisecond
-	// slowJob is when a running tool becomes worth a mention.
-	slowJob = time.Minute
-	// outcomeLifetime is well above kubelet's longest pause between retries.
-	outcomeLifetime = 10 * time.Minute
+	// busyTimeout lets the short calls of pods that share a volume queue instead of failing.
+	busyTimeout = 500 * time.Millisecond
+	// slowJobAfter is how long a job runs before it causes a warning.
+	slowJobAfter = time.Minute
+	// failureTTL is well above kubelet's longest pause between retries.
+	failureTTL = 10 * time.Minute
 )
 
 // An operation is one changing call on one volume. It runs apart from its
 // caller, who can therefore leave even when a device or a tool hangs.
+//
+// This differs from package inflight on purpose. There, work always outlives its caller and a retry
+// joins it. Here, work is cancelled with its caller unless a job has started, and a second call never
+// joins: it may be for another pod's path, and must check the mounts for itself. It waits briefly, then fails as busy.
 type operation struct {
 	name     string
 	volumeID string
 	done     chan struct{}
-	// ctx ends with the caller's until a job starts. From then on, only with the Stager's.
+	// ctx is the caller's context until a job starts, and from then on the Stager's.
 	ctx    context.Context
 	ranJob bool
 
@@ -41,14 +45,14 @@ type operation struct {
 	err        error
 }
 
-// outcome is how a volume's last operation failed.
-type outcome struct {
+// failure is how a volume's last operation failed.
+type failure struct {
 	name string
 	err  error
 	at   time.Time
-	// untold means that a job failed after its caller had left. The next try is
-	// told, or a job that outlasts every call would fail unseen for ever.
-	untold bool
+	// unreported means that a job failed after its caller had left. The next try gets
+	// the error. Otherwise nobody would ever see the failure of a job that outlasts every call.
+	unreported bool
 }
 
 // run does work as the volume's only operation.
@@ -57,10 +61,10 @@ func (s *Stager) run(ctx context.Context, name, volumeID string, work func(*oper
 	defer cancel()
 	defer context.AfterFunc(s.lifetime, cancel)()
 	op := &operation{name: name, volumeID: volumeID, done: make(chan struct{}), ctx: opCtx, phase: "starting", phaseStart: time.Now()}
-	if err := s.admit(ctx, op); err != nil {
+	if err := s.register(ctx, op); err != nil {
 		return err
 	}
-	go func() { s.finish(op, s.guard(op, work)) }()
+	go func() { s.finish(op, s.catchPanic(op, work)) }()
 	select {
 	case <-op.done:
 	case <-ctx.Done():
@@ -74,8 +78,9 @@ func (s *Stager) run(ctx context.Context, name, volumeID string, work func(*oper
 	return op.markIfJob(fmt.Errorf("%s: %w", op.progress(), ctx.Err()))
 }
 
-func (s *Stager) admit(ctx context.Context, op *operation) error {
-	ctx, cancel := context.WithTimeout(ctx, busyPatience)
+// register makes op the volume's running operation, unless it is busy or has an unreported failure.
+func (s *Stager) register(ctx context.Context, op *operation) error {
+	ctx, cancel := context.WithTimeout(ctx, busyTimeout)
 	defer cancel()
 	key := identity.Key(op.volumeID)
 	s.mu.Lock()
@@ -91,17 +96,17 @@ func (s *Stager) admit(ctx context.Context, op *operation) error {
 		}
 		s.mu.Lock()
 	}
-	if last := s.outcomes[key]; last.untold && last.name == op.name && time.Since(last.at) < outcomeLifetime {
-		last.untold = false
-		s.outcomes[key] = last
+	if last := s.failures[key]; last.unreported && last.name == op.name && time.Since(last.at) < failureTTL {
+		last.unreported = false
+		s.failures[key] = last
 		return last.err
 	}
 	s.running[key] = op
 	return nil
 }
 
-// guard keeps a bug in one operation from ending the plugin, and every job with it.
-func (s *Stager) guard(op *operation, work func(*operation) error) (err error) {
+// catchPanic keeps a bug in one operation from ending the plugin, and every job with it.
+func (s *Stager) catchPanic(op *operation, work func(*operation) error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.config.Log.Error("operation panicked", "volume", op.volumeID, "cause", cause, "stack", string(debug.Stack()))
@@ -120,10 +125,10 @@ func (s *Stager) finish(op *operation, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, key)
-	maps.DeleteFunc(s.outcomes, func(k string, o outcome) bool { return k == key || time.Since(o.at) > outcomeLifetime })
+	maps.DeleteFunc(s.failures, func(k string, f failure) bool { return k == key || time.Since(f.at) > failureTTL })
 	if err != nil {
 		op.err = fmt.Errorf("%s %q: %w", op.name, op.volumeID, err)
-		s.outcomes[key] = outcome{name: op.name, err: op.err, at: time.Now(), untold: op.callerLeft && op.ranJob}
+		s.failures[key] = failure{name: op.name, err: op.err, at: time.Now(), unreported: op.callerLeft && op.ranJob}
 	}
 	op.finished = true
 	close(op.done)
@@ -152,7 +157,7 @@ func (s *Stager) setPhase(op *operation, phase string, isJob bool) {
 	op.phase, op.phaseStart, op.phaseIsJob = phase, time.Now(), isJob
 }
 
-// A job is a tool's run, which must not be cut short just because a caller has left.
+// A job is a format, a check or a growth. It runs to its end even if the caller leaves.
 type job struct{ label, phase string }
 
 var (
@@ -161,18 +166,18 @@ var (
 	growJob   = job{"grow", "growing the filesystem"}
 )
 
-// runJob waits for its turn at a gate, then does work to its end.
-func (s *Stager) runJob(op *operation, j job, gate *gate, work func(context.Context) error) error {
+// runJob waits for a free slot, then does work to its end.
+func (s *Stager) runJob(op *operation, j job, slots *semaphore, work func(context.Context) error) error {
 	s.setPhase(op, "waiting for a free slot before "+j.phase, true)
-	leave, err := gate.enter(op.ctx)
+	release, err := slots.acquire(op.ctx)
 	if err != nil {
 		return reason.SlowJob.Mark(fmt.Errorf("wait for a free slot before %s: %w", j.phase, err))
 	}
-	defer leave()
+	defer release()
 	op.ctx, op.ranJob = s.lifetime, true
 	s.setPhase(op, j.phase, true)
-	slow := time.AfterFunc(slowJob, func() {
-		s.warn(op.volumeID, reason.SlowJob, fmt.Sprintf("still %s after %s; the volume is ready when that ends", j.phase, slowJob))
+	slow := time.AfterFunc(slowJobAfter, func() {
+		s.warn(op.volumeID, reason.SlowJob, fmt.Sprintf("still %s after %s; the volume is ready when that ends", j.phase, slowJobAfter))
 	})
 	defer slow.Stop()
 	start := time.Now()
@@ -180,34 +185,34 @@ func (s *Stager) runJob(op *operation, j job, gate *gate, work func(context.Cont
 	return work(op.ctx)
 }
 
-// A gate bounds how many do something at once. A nil gate admits all.
-type gate struct {
+// A semaphore limits how many jobs run at once. A nil one sets no limit.
+type semaphore struct {
 	slots   chan struct{}
 	timeout time.Duration
 }
 
-func newGate(width int, timeout time.Duration) *gate {
+func newSemaphore(width int, timeout time.Duration) *semaphore {
 	if width <= 0 {
 		return nil
 	}
-	return &gate{slots: make(chan struct{}, width), timeout: timeout}
+	return &semaphore{slots: make(chan struct{}, width), timeout: timeout}
 }
 
-// enter takes a slot, which is freed by leave or by the timeout.
-func (g *gate) enter(ctx context.Context) (leave func(), err error) {
-	if g == nil || ctx.Err() != nil {
+// acquire takes a slot, which is freed by release or by the timeout.
+func (s *semaphore) acquire(ctx context.Context) (release func(), err error) {
+	if s == nil || ctx.Err() != nil {
 		return func() {}, ctx.Err()
 	}
 	select {
-	case g.slots <- struct{}{}:
+	case s.slots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	free := sync.OnceFunc(func() { <-g.slots })
-	if g.timeout <= 0 {
+	free := sync.OnceFunc(func() { <-s.slots })
+	if s.timeout <= 0 {
 		return free, nil
 	}
-	timer := time.AfterFunc(g.timeout, free)
+	timer := time.AfterFunc(s.timeout, free)
 	return func() {
 		timer.Stop()
 		free()

@@ -27,14 +27,14 @@ func TestOnlyALongJobIsAnnounced(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer s.Close()
-		for volumeID, takes := range map[string]time.Duration{"quick": slowJob / 2, "long": 3 * slowJob} {
+		for volumeID, takes := range map[string]time.Duration{"quick": slowJobAfter / 2, "long": 3 * slowJobAfter} {
 			if err := s.run(t.Context(), "stage", volumeID, func(op *operation) error {
 				return s.runJob(op, checkJob, nil, func(context.Context) error { time.Sleep(takes); return nil })
 			}); err != nil {
 				t.Fatal(err)
 			}
 		}
-		time.Sleep(slowJob)
+		time.Sleep(slowJobAfter)
 		var got []string
 		for len(announced) > 0 {
 			event := <-announced

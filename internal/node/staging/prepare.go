@@ -47,11 +47,11 @@ func (a *attempt) prepare() error {
 // check runs fsck on an ext.
 func (a *attempt) check(full bool) error {
 	long := full || a.super.Damaged
-	gate := a.light
+	slots := a.light
 	if long {
-		gate = a.heavy
+		slots = a.heavy
 	}
-	return a.runJob(a.op, checkJob, gate, func(ctx context.Context) error {
+	return a.runJob(a.op, checkJob, slots, func(ctx context.Context) error {
 		if err := a.unchanged(); err != nil {
 			return err
 		}

@@ -52,7 +52,7 @@ func (s *Stager) publishFilesystem(op *operation, volume node.Volume, p node.Pub
 	case p.Exclusive && len(others) > 0:
 		return notExclusive(others)
 	}
-	if err := s.vacate(existing); err != nil {
+	if err := s.clearTarget(existing); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(target, 0o750); err != nil {
@@ -61,7 +61,7 @@ func (s *Stager) publishFilesystem(op *operation, volume node.Volume, p node.Pub
 	return bind(staged.Path, target, volume.MountOptions, p.ReadOnly, staged.disk)
 }
 
-// stagedMount returns the staging mount, if it is a sound one of this volume.
+// stagedMount returns the staging mount, if it is a healthy one of this volume.
 func (s *Stager) stagedMount(op *operation, volume node.Volume, path string) (*mounted, error) {
 	path, staged, err := inspect(path)
 	if err != nil {
@@ -80,8 +80,8 @@ func (s *Stager) stagedMount(op *operation, volume node.Volume, path string) (*m
 	if err := s.broken(staged); err != nil {
 		return nil, brokenMount(path, err)
 	}
-	if staged.Demoted {
-		return nil, brokenMount(path, errDemoted)
+	if staged.RemountedReadOnly {
+		return nil, brokenMount(path, errRemountedReadOnly)
 	}
 	if record.StagingPath == path && record.Instance == staged.disk.Instance() {
 		return staged, nil
@@ -109,10 +109,10 @@ func (s *Stager) adopt(op *operation, volume node.Volume, staged *mounted) error
 	if err := a.verify(); err != nil {
 		return err
 	}
-	if err := a.keep(staged); err != nil {
+	if err := a.reuseMount(staged); err != nil {
 		return err
 	}
-	return a.account()
+	return a.finishAccepted()
 }
 
 var errNoLUN = fault.Invalid.Errorf("publish context key LUN is required")
@@ -143,7 +143,7 @@ func (s *Stager) publishRaw(op *operation, volume node.Volume, p node.Publicatio
 	if err := a.bindDevice(stagingPath, p); err != nil {
 		return err
 	}
-	return a.account()
+	return a.finishAccepted()
 }
 
 func (a *attempt) bindDevice(stagingPath string, p node.Publication) error {
@@ -163,15 +163,15 @@ func (a *attempt) bindDevice(stagingPath string, p node.Publication) error {
 	case p.Exclusive && len(others) > 0:
 		err = notExclusive(others)
 	case existing != nil && existing.raw && slices.Contains(a.record.Targets, target):
-		err = mount.Detach(target) // The volume has come back as another device.
+		err = mount.LazyUnmount(target) // The volume has come back as another device.
 	default:
-		err = a.vacate(existing)
+		err = a.clearTarget(existing)
 	}
 	if err != nil {
 		return err
 	}
 	a.record.Targets = slices.Concat(others, []string{target})
-	if err := a.remember(stagingPath); err != nil || current {
+	if err := a.saveStaged(stagingPath); err != nil || current {
 		return err
 	}
 	if err := errors.Join(makeFile(target), device.ReleaseViews(viewTag(target))); err != nil {
@@ -221,13 +221,13 @@ func notExclusive(others []string) error {
 	return fault.Precondition.Errorf("the volume allows a single writer, and is already published at %s", strings.Join(others, ", "))
 }
 
-// vacate clears a target of a mount whose disk is gone, and refuses any other.
-func (s *Stager) vacate(existing *mounted) error {
+// clearTarget clears a target of a mount whose disk is gone, and refuses any other.
+func (s *Stager) clearTarget(existing *mounted) error {
 	switch {
 	case existing == nil:
 		return nil
 	case existing.ofADisk() && s.broken(existing) != nil:
-		return mount.Detach(existing.Path)
+		return mount.LazyUnmount(existing.Path)
 	}
 	return fault.Conflict.Errorf("something else is mounted at %s", existing.Path)
 }

@@ -28,7 +28,7 @@ func (s *Stager) Stage(ctx context.Context, volume node.Volume, path string) err
 		if err := a.stage(path); err != nil {
 			return err
 		}
-		return a.account()
+		return a.finishAccepted()
 	})
 }
 
@@ -48,13 +48,13 @@ func (a *attempt) stage(path string) error {
 	}
 	if existing != nil {
 		cause := a.broken(existing)
-		if cause == nil && existing.Demoted {
-			cause = errDemoted
+		if cause == nil && existing.RemountedReadOnly {
+			cause = errRemountedReadOnly
 		}
 		if cause == nil {
-			return a.keep(existing)
+			return a.reuseMount(existing)
 		}
-		if err := a.clearAway(existing, cause); err != nil {
+		if err := a.unmountBroken(existing, cause); err != nil {
 			return err
 		}
 	}
@@ -78,8 +78,8 @@ func (a *attempt) compatible(path string, existing *mounted) error {
 	if owner := a.otherOwner(existing, a.record); owner != "" && existing.disk != a.device.Number {
 		return conflict("holds the volume %q", owner)
 	}
-	switch sound := a.broken(existing) == nil; {
-	case !sound: // It will be replaced.
+	switch healthy := a.broken(existing) == nil; {
+	case !healthy: // It will be replaced.
 	case existing.disk != a.device.Number:
 		return conflict("holds %s, which is not the disk at LUN %d", existing.disk.Name(), v.LUN)
 	case existing.FSType != string(v.Filesystem.Type):
@@ -99,25 +99,25 @@ func accessName(readOnly bool) string {
 	return "for writing"
 }
 
-// keep accepts a sound mount, which an earlier call or another plugin made.
-func (a *attempt) keep(existing *mounted) error {
+// reuseMount accepts a healthy mount, which an earlier call or another plugin made.
+func (a *attempt) reuseMount(existing *mounted) error {
 	if owner := a.otherOwner(existing, a.record); owner != "" {
 		return reason.DeviceInUse.Errorf("%s is staged as %q", a.where(), owner)
 	}
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
-	if err := a.remember(existing.Path); err != nil {
+	if err := a.saveStaged(existing.Path); err != nil {
 		return err
 	}
 	return a.finishGrowth(existing.Path)
 }
 
-// clearAway removes a broken staging mount, to make room for a new one.
-func (a *attempt) clearAway(existing *mounted, cause error) error {
+// unmountBroken removes a broken staging mount, to make room for a new one.
+func (a *attempt) unmountBroken(existing *mounted, cause error) error {
 	if others := existing.others(); existing.disk == a.device.Number && len(others) > 0 {
 		return reason.BrokenMount.Errorf("the mount at %s is broken (%v), and cannot be replaced while it is published at %s; stop those pods", existing.Path, cause, strings.Join(others, ", "))
 	}
 	a.warn(a.volume.VolumeID, reason.Remounted, fmt.Sprintf("replacing the mount at %s, since %v; pods that use it must be restarted", existing.Path, cause))
-	return mount.Detach(existing.Path)
+	return mount.LazyUnmount(existing.Path)
 }
 
 func (a *attempt) stageRaw(path string) error {
@@ -127,11 +127,11 @@ func (a *attempt) stageRaw(path string) error {
 	if err := a.tune(); err != nil {
 		return err
 	}
-	return a.remember(path)
+	return a.saveStaged(path)
 }
 
 func (a *attempt) stageFilesystem(path string) error {
-	live, err := a.takeDevice(path)
+	live, err := a.checkDeviceFree(path)
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (a *attempt) stageFilesystem(path string) error {
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
 	a.record.GrowthPending = !a.volume.ReadOnly && !a.super.Fills(a.size)
 	// This also clears the format intent, which must be gone before anything can be written to the filesystem.
-	if err := a.remember(path); err != nil {
+	if err := a.saveStaged(path); err != nil {
 		return err
 	}
 	if err := a.mount(path, live); err != nil {
@@ -184,20 +184,20 @@ func (a *attempt) notMountedByOthers(path string) error {
 	return nil
 }
 
-// takeDevice refuses a device that something else holds. It reports whether
+// checkDeviceFree refuses a device that something else holds. It reports whether
 // the filesystem is still alive from an earlier stage, and so must not be checked.
-func (a *attempt) takeDevice(path string) (live bool, err error) {
+func (a *attempt) checkDeviceFree(path string) (live bool, err error) {
 	if holders := a.device.Holders(); len(holders) > 0 {
 		return false, reason.DeviceInUse.Errorf("%s is held by %s; if that is multipathd, blacklist Azure disks in multipath.conf", a.where(), strings.Join(holders, ", "))
 	}
 	if err := a.notMountedByOthers(path); err != nil {
 		return false, err
 	}
-	claimed, err := a.device.Claimed()
+	held, err := a.device.HeldExclusively()
 	switch {
 	case err != nil:
 		return false, a.unreadable(err)
-	case !claimed:
+	case !held:
 		return false, nil
 	case !filesystem.Alive(a.device.Number.Name()):
 		return false, reason.DeviceInUse.Errorf("%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
@@ -228,11 +228,11 @@ func (a *attempt) mount(path string, live bool) error {
 	if err := a.unchanged(); err != nil {
 		return err
 	}
-	attach := a.attach
-	if a.super.Type == fsoptions.Btrfs && !live && filesystem.BtrfsTwinsClash() {
-		attach = a.attachBesideTwins
+	mountAt := a.mountDevice
+	if a.super.Type == fsoptions.Btrfs && !live && filesystem.BtrfsNeedsUniqueUUID() {
+		mountAt = a.mountBtrfsClone
 	}
-	if err := attach(path); err != nil {
+	if err := mountAt(path); err != nil {
 		return err
 	}
 	_, made, err := inspect(path)
@@ -242,7 +242,7 @@ func (a *attempt) mount(path string, live bool) error {
 		return fmt.Errorf("mount reported success, and nothing is mounted at %s", path)
 	case made.disk != a.device.Number:
 		err = fmt.Errorf("the kernel mounted device %s at %s, not %s", made.disk, path, a.where())
-	case made.ReadOnly != a.volume.ReadOnly || made.Demoted:
+	case made.ReadOnly != a.volume.ReadOnly || made.RemountedReadOnly:
 		err = fmt.Errorf("the kernel would not mount %s %s; see the node's kernel log", a.where(), accessName(a.volume.ReadOnly))
 	default:
 		if err = mount.Responds(path); err == nil {
@@ -252,7 +252,7 @@ func (a *attempt) mount(path string, live bool) error {
 	return errors.Join(err, mount.Unmount(path))
 }
 
-func (a *attempt) attach(path string) error {
+func (a *attempt) mountDevice(path string) error {
 	source, fsType, options := a.device.Path, a.volume.Filesystem.Type, a.volume.MountOptions.Without("ro", "rw")
 	if a.volume.ReadOnly {
 		options = slices.DeleteFunc(options, filesystem.NeedsJournal)

@@ -49,21 +49,21 @@ type Config struct {
 type Stager struct {
 	config  Config
 	metrics *metrics
-	// heavy admits formats and full checks. Checks of clean filesystems have
-	// their own gate, so that a long repair does not hold up every other mount.
-	heavy, light *gate
+	// heavy limits formats and full checks. Checks of clean filesystems have
+	// their own limit, so that a long repair does not hold up every other mount.
+	heavy, light *semaphore
 	// btrfs orders the mounts of filesystems that may share a UUID.
-	btrfs *gate
+	btrfs *semaphore
 
-	looks singleflight.Group
+	reads singleflight.Group
 
 	lifetime context.Context
 	stop     context.CancelFunc
 
 	mu sync.Mutex
-	// running and outcomes are keyed by identity.Key.
+	// running and failures are keyed by identity.Key.
 	running  map[string]*operation
-	outcomes map[string]outcome
+	failures map[string]failure
 	// devices holds the ID of the volume that is being staged from each device.
 	devices map[device.Number]string
 }
@@ -76,8 +76,8 @@ func New(config Config) (*Stager, error) {
 	}
 	s := &Stager{
 		config: config, metrics: metrics,
-		heavy: newGate(config.MaxJobs, config.JobTimeout), light: newGate(config.MaxJobs, config.JobTimeout), btrfs: newGate(1, time.Minute),
-		running: map[string]*operation{}, outcomes: map[string]outcome{}, devices: map[device.Number]string{},
+		heavy: newSemaphore(config.MaxJobs, config.JobTimeout), light: newSemaphore(config.MaxJobs, config.JobTimeout), btrfs: newSemaphore(1, time.Minute),
+		running: map[string]*operation{}, failures: map[string]failure{}, devices: map[device.Number]string{},
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s, nil
@@ -92,11 +92,11 @@ func (s *Stager) Close() {
 		operations = append(operations, op)
 	}
 	s.mu.Unlock()
-	patience := time.After(5 * time.Second)
+	timeout := time.After(5 * time.Second)
 	for _, op := range operations {
 		select {
 		case <-op.done:
-		case <-patience:
+		case <-timeout:
 			return
 		}
 	}

@@ -48,14 +48,14 @@ func (s *Stager) Unpublish(ctx context.Context, volumeID, target string) error {
 	})
 }
 
-// unmount removes a mount. Only a broken one is taken from under its users.
+// unmount removes a mount. If it is in use, it is unmounted lazily, and only if it is broken.
 func (s *Stager) unmount(m *mounted) error {
 	err := mount.Unmount(m.Path)
 	switch {
 	case !errors.Is(err, syscall.EBUSY):
 		return err
 	case s.broken(m) != nil:
-		return mount.Detach(m.Path)
+		return mount.LazyUnmount(m.Path)
 	}
 	return reason.DeviceInUse.Errorf("%s is in use by %s", m.Path, mount.Describe(mount.Users(m.Path)))
 }
@@ -90,7 +90,7 @@ func (s *Stager) release(m *mounted, record *identity.Record, save bool) error {
 		return stillPublished(others)
 	}
 	if !m.raw && !m.ReadOnly {
-		// A failed flush cannot be made good, and must not keep the disk on this node for ever.
+		// A failed flush cannot be retried, and must not keep the disk on this node for ever.
 		if err := mount.Flush(m.Path); err != nil {
 			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
 		}
@@ -135,10 +135,10 @@ func (s *Stager) awaitRelease(op *operation, record *identity.Record) error {
 		return stillPublished(mounts.Paths())
 	}
 	s.enter(op, "waiting for the kernel to release %s", number.Name())
-	if goesAway(op.ctx, number) {
+	if awaitFilesystemGone(op.ctx, number) {
 		return nil
 	}
-	return s.outwaitHolders(record, number)
+	return s.waitForHolders(record, number)
 }
 
 // stagedAsAnother reports whether the record's device has since been staged, and still is, for another volume.
@@ -164,8 +164,8 @@ func (s *Stager) releaseRaw(record *identity.Record, number device.Number) {
 	}
 }
 
-// goesAway gives the kernel a moment to end the filesystem on a device.
-func goesAway(ctx context.Context, number device.Number) bool {
+// awaitFilesystemGone gives the kernel a moment to end the filesystem on a device.
+func awaitFilesystemGone(ctx context.Context, number device.Number) bool {
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
 	for filesystem.Alive(number.Name()) {
@@ -178,10 +178,10 @@ func goesAway(ctx context.Context, number device.Number) bool {
 	return true
 }
 
-// outwaitHolders deals with a filesystem that lives on in another mount
+// waitForHolders deals with a filesystem that lives on in another mount
 // namespace. The wait is bounded, since an unrelated pod that mounts the
 // kubelet's directory can hold such a copy for as long as it runs.
-func (s *Stager) outwaitHolders(record *identity.Record, number device.Number) error {
+func (s *Stager) waitForHolders(record *identity.Record, number device.Number) error {
 	if record.Release == nil {
 		record.Release = &identity.Release{Since: time.Now(), Superblock: uint64(number)}
 		if err := s.config.Records.Save(*record); err != nil {

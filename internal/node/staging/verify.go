@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// oneLook is the least time that metadata gets to object to a disk that is already recognised.
-	oneLook = time.Second
+	// minMetadataWait is the least time that metadata gets to object to a disk that is already recognised.
+	minMetadataWait = time.Second
 	// shortWait is how long it gets to catch up when nothing is about to be formatted.
 	shortWait = 2 * time.Second
 )
@@ -82,45 +82,45 @@ func (a *attempt) unreadable(err error) error {
 	return reason.DeviceUnreadable.Errorf("%s cannot be read: %v", a.where(), err)
 }
 
-// wayOut tells an operator how to overrule a refusal.
-func (a *attempt) wayOut() string {
-	return "if you have made sure that it is the volume's disk, " + a.howToGive(a.approval)
+// approvalHint tells an operator how to overrule a refusal.
+func (a *attempt) approvalHint() string {
+	return "if you have made sure that it is the volume's disk, " + a.howToApprove(a.approval)
 }
 
-func (a *attempt) howToGive(approval identity.Approval) string {
+func (a *attempt) howToApprove(approval identity.Approval) string {
 	return "create the file " + a.config.Records.ApprovalPath(a.volume.VolumeID, approval) + " in the node plugin's container"
 }
 
 // verify decides whether the device is the volume's. It writes nothing.
 func (a *attempt) verify() error {
 	a.enter(a.op, "verifying %s", a.where())
-	evidence, err := a.gather()
+	evidence, err := a.gatherEvidence()
 	if err != nil {
 		return err
 	}
-	if err := a.weigh(evidence); err != nil {
+	if err := a.consultMetadata(evidence); err != nil {
 		return err
 	}
 	switch v := a.verdict; {
-	case v.Standing == identity.Refuted && v.Approvable:
-		return v.Reason.Errorf("%s seems to be another disk: %s; %s", a.where(), v.Detail, a.wayOut())
-	case v.Standing == identity.Refuted:
+	case v.Status == identity.Mismatch && v.Approvable:
+		return v.Reason.Errorf("%s seems to be another disk: %s; %s", a.where(), v.Detail, a.approvalHint())
+	case v.Status == identity.Mismatch:
 		return v.Reason.Errorf("%s seems to be another disk: %s; if this lasts, have the volume detached and attached again", a.where(), v.Detail)
-	case v.Standing == identity.Unproven && a.config.Strict:
-		return reason.NoEvidence.Errorf("nothing shows that %s is the volume's disk, and --strict-disk-identity is set; check instance metadata, or, %s", a.where(), a.wayOut())
+	case v.Status == identity.Unverified && a.config.Strict:
+		return reason.NoEvidence.Errorf("nothing shows that %s is the volume's disk, and --strict-disk-identity is set; check instance metadata, or, %s", a.where(), a.approvalHint())
 	}
-	if !a.record.Describes(a.volume.Claim) {
+	if !a.record.Describes(a.volume.Expected) {
 		a.record = identity.Record{VolumeID: a.record.VolumeID}
 	}
 	return a.unchanged()
 }
 
-// gather collects all the evidence but instance metadata.
-func (a *attempt) gather() (identity.Evidence, error) {
+// gatherEvidence collects all the evidence but instance metadata.
+func (a *attempt) gatherEvidence() (identity.Evidence, error) {
 	diskSize, err := a.device.DiskSize()
 	if err == nil && diskSize != a.volume.SizeBytes {
 		// The kernel may still have the size of the disk that was here before.
-		ctx, cancel := context.WithTimeout(a.op.ctx, oneLook)
+		ctx, cancel := context.WithTimeout(a.op.ctx, minMetadataWait)
 		defer cancel()
 		diskSize, err = a.config.Finder.WaitForSize(ctx, a.device.Disk, a.volume.SizeBytes)
 	}
@@ -145,13 +145,13 @@ func (a *attempt) gather() (identity.Evidence, error) {
 	}, nil
 }
 
-// weigh asks instance metadata until the verdict is one that more waiting should not change.
-func (a *attempt) weigh(evidence identity.Evidence) error {
+// consultMetadata asks instance metadata until the verdict is one that more waiting should not change.
+func (a *attempt) consultMetadata(evidence identity.Evidence) error {
 	start := time.Now()
-	withoutMetadata, answered := identity.Judge(a.volume.Claim, evidence), start
+	withoutMetadata, answered := identity.Judge(a.volume.Expected, evidence), start
 	a.verdict = withoutMetadata
-	for first := true; first || time.Since(start) < a.patience(); first = false {
-		ctx, cancel := context.WithDeadline(a.op.ctx, start.Add(max(a.patience(), oneLook, a.config.MetadataWait/10)))
+	for first := true; first || time.Since(start) < a.metadataTimeout(); first = false {
+		ctx, cancel := context.WithDeadline(a.op.ctx, start.Add(max(a.metadataTimeout(), minMetadataWait, a.config.MetadataWait/10)))
 		instance, err := a.config.Metadata.Read(ctx)
 		cancel()
 		switch {
@@ -160,18 +160,18 @@ func (a *attempt) weigh(evidence identity.Evidence) error {
 		case errors.Is(err, imds.ErrOff), errors.Is(err, imds.ErrUnreachable):
 			return nil
 		case err != nil:
-			// A failure does not take back what the service said before.
+			// A failed request does not cancel an earlier answer.
 			a.config.Log.Debug("no answer from instance metadata", "volume", a.volume.VolumeID, "error", err)
 			continue
 		}
 		evidence.Metadata, answered = instance, time.Now()
-		a.verdict = identity.Judge(a.volume.Claim, evidence)
-		if a.verdict.Standing == identity.Proven && (a.verdict.Confirmed || !a.mayFormat()) {
+		a.verdict = identity.Judge(a.volume.Expected, evidence)
+		if a.verdict.Status == identity.Verified && (a.verdict.Confirmed || !a.mayFormat()) {
 			return nil
 		}
 	}
-	// Metadata that spoke once and then failed has not shown that it was up to date.
-	if a.verdict.Standing == identity.Disputed && answered.Sub(start) < a.config.MetadataWait/2 {
+	// Metadata that answered once and then failed has not shown that it was up to date.
+	if a.verdict.Status == identity.Disputed && answered.Sub(start) < a.config.MetadataWait/2 {
 		a.verdict = withoutMetadata
 	}
 	return nil
@@ -181,13 +181,13 @@ func (a *attempt) mayFormat() bool {
 	return a.super.Type == "" && !a.volume.Raw && !a.volume.ReadOnly && !a.volume.Direct
 }
 
-// patience is how long the present verdict is worth waiting on.
-func (a *attempt) patience() time.Duration {
-	switch standing := a.verdict.Standing; {
-	case standing == identity.Refuted:
-	case a.mayFormat(), standing == identity.Disputed, standing == identity.Unproven && a.config.Strict:
+// metadataTimeout is how long to keep asking metadata, given the verdict so far.
+func (a *attempt) metadataTimeout() time.Duration {
+	switch status := a.verdict.Status; {
+	case status == identity.Mismatch:
+	case a.mayFormat(), status == identity.Disputed, status == identity.Unverified && a.config.Strict:
 		return a.config.MetadataWait
-	case standing == identity.Proven:
+	case status == identity.Verified:
 		return 0
 	}
 	return min(shortWait, a.config.MetadataWait)
@@ -205,8 +205,8 @@ func (a *attempt) unchanged() error {
 	return nil
 }
 
-// remember stores that the device is the volume, as staged at path.
-func (a *attempt) remember(path string) error {
+// saveStaged stores that the device is the volume, as staged at path.
+func (a *attempt) saveStaged(path string) error {
 	r := &a.record
 	if r.UUID != a.super.UUID {
 		r.Native = false
@@ -220,25 +220,25 @@ func (a *attempt) remember(path string) error {
 	return a.config.Records.Save(*r)
 }
 
-// account closes the books on a device that has been accepted.
-func (a *attempt) account() error {
-	if a.verdict.Standing == identity.Unproven {
+// finishAccepted counts an unverified device, prunes old records and removes the approval that was used.
+func (a *attempt) finishAccepted() error {
+	if a.verdict.Status == identity.Unverified {
 		a.metrics.unverified.Inc()
 		a.config.Log.Info("only its LUN identifies the volume's disk", "volume", a.volume.VolumeID, "lun", a.volume.LUN)
 	}
 	a.config.Records.Prune()
-	return a.useUpContentApproval()
+	return a.consumeContentApproval()
 }
 
-func (a *attempt) useUpContentApproval() error {
+func (a *attempt) consumeContentApproval() error {
 	if !a.approved {
 		return nil
 	}
 	a.approved = false
-	return a.useUp(a.approval)
+	return a.consume(a.approval)
 }
 
-func (a *attempt) useUp(approval identity.Approval) error {
+func (a *attempt) consume(approval identity.Approval) error {
 	a.warn(a.volume.VolumeID, reason.ApprovalUsed, a.where()+" was accepted on an operator's approval")
-	return a.config.Records.UseUpApproval(a.volume.VolumeID, approval)
+	return a.config.Records.ConsumeApproval(a.volume.VolumeID, approval)
 }

@@ -56,6 +56,7 @@ func tierOf(diskBytes int64) tier {
 
 // basicSettings sizes requests so that three quarters of the IOPS use all the
 // bandwidth, and the queue so that it holds what is in flight at full speed.
+// The formula and the tiers' latencies follow upstream's, so that perfProfile basic means the same under both drivers.
 // Disks other than Premium and Standard SSD are left as they are.
 func (p Profile) basicSettings(diskBytes int64, vm Limits) map[string]string {
 	t := tierOf(diskBytes)

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// BtrfsTwinsClash reports whether this kernel, like all before 6.7, takes two btrfs with one UUID for the same.
-func BtrfsTwinsClash() bool {
+// BtrfsNeedsUniqueUUID reports whether this kernel, like all before 6.7, confuses two btrfs filesystems that share a UUID.
+func BtrfsNeedsUniqueUUID() bool {
 	_, err := os.Stat("/sys/fs/btrfs/features/temp_fsid")
 	return err != nil
 }
@@ -31,7 +31,7 @@ func btrfsDevices(id string) []string {
 }
 
 // ForgetUnmountedBtrfs clears the kernel's memory of btrfs devices that are not
-// mounted. It refuses a clone while it remembers a newer twin.
+// mounted. The kernel refuses a clone while it remembers a newer device with the same UUID.
 func ForgetUnmountedBtrfs(ctx context.Context) error {
 	_, err := run(ctx, "btrfs", "device", "scan", "--forget")
 	return err

@@ -14,35 +14,35 @@ import (
 // systemDirs hold what any program may need.
 var systemDirs = []string{"/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"}
 
-// secluding counts the threads that hold, for a moment, a copy of every mount.
-var secluding atomic.Int32
+// unsharing counts the threads that hold, for a moment, a copy of every mount.
+var unsharing atomic.Int32
 
 // awaitCopies gives those threads time to drop their copies of a mount that has just been removed.
 func awaitCopies() {
-	for start := time.Now(); secluding.Load() > 0 && time.Since(start) < 10*time.Second; {
+	for start := time.Now(); unsharing.Load() > 0 && time.Since(start) < 10*time.Second; {
 		time.Sleep(5 * time.Millisecond)
 	}
 }
 
-// Secluded calls run on a thread whose children see only the system's mounts
-// and those that lead to the needed paths. It is for tools that look into every
-// mount. Without the right to make a mount namespace, they see all.
-func Secluded(needed []string, run func() error) error {
+// InPrivateNamespace calls run in a mount namespace that has only the system's mounts and those
+// that lead to the needed paths. It is for tools that inspect every mount, and would hang on a dead one.
+// Without the right to make a namespace, run sees all mounts.
+func InPrivateNamespace(needed []string, run func() error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		// The main thread's namespace is the one that /proc/self shows. While it is locked, the next goroutine gets another.
 		if unix.Gettid() == unix.Getpid() {
 			defer runtime.UnlockOSThread()
-			result <- Secluded(needed, run)
+			result <- InPrivateNamespace(needed, run)
 			return
 		}
 		// The thread stays locked, so it ends with this goroutine and takes its namespace along.
-		secluding.Add(1)
+		unsharing.Add(1)
 		if unix.Unshare(unix.CLONE_NEWNS) == nil && unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") == nil {
 			dropAllBut(needed)
 		}
-		secluding.Add(-1)
+		unsharing.Add(-1)
 		result <- run()
 	}()
 	return <-result

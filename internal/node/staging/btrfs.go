@@ -9,13 +9,13 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// attachBesideTwins mounts a btrfs on a kernel that cannot tell a clone from its source.
-func (a *attempt) attachBesideTwins(path string) error {
-	leave, err := a.btrfs.enter(a.op.ctx)
+// mountBtrfsClone mounts a btrfs on a kernel that cannot tell a clone from its source.
+func (a *attempt) mountBtrfsClone(path string) error {
+	release, err := a.btrfs.acquire(a.op.ctx)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer release()
 	switch mounted, present := filesystem.BtrfsMounted(a.super.UUID); {
 	case mounted && !present:
 		return reason.BrokenMount.Errorf("the btrfs on %s is still mounted from a device that has gone, and before Linux 6.7 it cannot be mounted twice; stop the pods that use it", a.where())
@@ -24,8 +24,8 @@ func (a *attempt) attachBesideTwins(path string) error {
 			return err
 		}
 	}
-	if err = a.attach(path); err != nil && filesystem.ForgetUnmountedBtrfs(a.lifetime) == nil {
-		err = a.attach(path)
+	if err = a.mountDevice(path); err != nil && filesystem.ForgetUnmountedBtrfs(a.lifetime) == nil {
+		err = a.mountDevice(path)
 	}
 	return err
 }
@@ -36,7 +36,7 @@ func (a *attempt) renameBtrfs(path string) error {
 		return reason.DeviceInUse.Errorf("a btrfs with the same UUID as %s is mounted, and before Linux 6.7 a clone needs a new one; stage it once for writing", a.where())
 	}
 	a.record.NextUUID = uuid.NewString()
-	// A twin that is mounted may be the one that rightly carries this volume's marker.
+	// Another mounted filesystem may already have this volume's marker as its UUID.
 	if taken, _ := filesystem.BtrfsMounted(a.volume.Marker()); a.verdict.Confirmed && !taken {
 		a.record.NextUUID = a.volume.Marker()
 	}
@@ -53,5 +53,5 @@ func (a *attempt) renameBtrfs(path string) error {
 		return err
 	}
 	a.warn(a.volume.VolumeID, reason.NewFilesystemUUID, fmt.Sprintf("changed the btrfs UUID from %s to %s, since its twin is mounted on this node", old, a.super.UUID))
-	return a.remember(path)
+	return a.saveStaged(path)
 }
