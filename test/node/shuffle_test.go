@@ -14,7 +14,6 @@ import (
 	"os/exec"
 	"path"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -22,9 +21,13 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 
+	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 var (
@@ -49,9 +52,7 @@ func servePlugin() {
 		log.Fatal(err)
 	}
 	syscall.CloseOnExec(3)
-	server := grpc.NewServer()
-	csi.RegisterNodeServer(server, running.Service)
-	log.Fatal(server.Serve(listener))
+	log.Fatal(driver.NewServer(driver.ServerConfig{Node: running.Service}).Serve(listener))
 }
 
 // startPlugin returns once the plugin answers. kill ends it with its tools, as the end of a container does.
@@ -251,7 +252,7 @@ func (g *game) killDuring(do step) {
 	// From 1 ms to half a second, and as often short as long.
 	defer time.AfterFunc(time.Duration(1000+g.random.IntN(1000))*time.Microsecond<<g.random.IntN(9), kill).Stop()
 	for _, err := range g.all(func(p *player) error { return do(p, g.t.Context(), client) }) {
-		if err != nil && !strings.Contains(err.Error(), "code = Unknown") {
+		if err != nil && reason.In(err.Error()) == "" {
 			g.cuts++
 		}
 	}
@@ -266,10 +267,10 @@ func (g *game) settle(do step, mustSucceed func(*player) bool) []error {
 	results := g.all(func(p *player) error {
 		for ; ; time.Sleep(50 * time.Millisecond) {
 			err := do(p, ctx, client)
-			if err == nil || ctx.Err() != nil || !mustSucceed(p) && strings.Contains(err.Error(), "data-safety.md") {
+			if err == nil || ctx.Err() != nil || !mustSucceed(p) && slices.Contains(reason.NodeRefusals, reason.In(err.Error())) {
 				return err
 			}
-			if !strings.HasSuffix(err.Error(), "try again") {
+			if status.Code(err) != codes.Aborted {
 				g.t.Log(err)
 			}
 		}
