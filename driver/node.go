@@ -19,8 +19,9 @@ type NodeVolumes interface {
 	Stats(ctx context.Context, volumeID, path string) (node.Stats, error)
 }
 
-// NodeConfig is what the node service calls.
-type NodeConfig struct {
+// Node is the CSI node service.
+type Node struct {
+	csi.UnimplementedNodeServer
 	DriverName string
 	Volumes    NodeVolumes
 	Info       func(context.Context) (node.Info, error)
@@ -29,22 +30,13 @@ type NodeConfig struct {
 	Tune bool
 }
 
-// Node is the CSI node service.
-type Node struct {
-	csi.UnimplementedNodeServer
-	config NodeConfig
-}
-
-// NewNode returns a node service.
-func NewNode(config NodeConfig) *Node { return &Node{config: config} }
-
 // NodeGetInfo implements csi.NodeServer.
 func (n *Node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	info, err := n.config.Info(ctx)
+	info, err := n.Info(ctx)
 	if err != nil {
 		return nil, err
 	}
-	segments := map[string]string{zoneKey(n.config.DriverName): info.Zone}
+	segments := map[string]string{zoneKey(n.DriverName): info.Zone}
 	if info.Zone != "" {
 		segments[wellKnownZoneKey] = info.Zone
 	}

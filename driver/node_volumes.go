@@ -32,12 +32,12 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 	if volume.LUN == node.NoLUN {
 		return nil, missing("publish context key " + cluster.LUNKey)
 	}
-	if n.config.Tune {
+	if n.Tune {
 		if volume.Tuning, err = tuningProfileOf(req.GetVolumeContext()); err != nil {
 			return nil, err
 		}
 	}
-	if err := n.config.Volumes.Stage(ctx, volume, req.GetStagingTargetPath()); err != nil {
+	if err := n.Volumes.Stage(ctx, volume, req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeStageVolumeResponse{}, nil
@@ -48,7 +48,7 @@ func (n *Node) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolume
 	if err := checkVolumeAndPath(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := n.config.Volumes.Unstage(ctx, node.VolumeID(req.GetVolumeId()), req.GetStagingTargetPath()); err != nil {
+	if err := n.Volumes.Unstage(ctx, node.VolumeID(req.GetVolumeId()), req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnstageVolumeResponse{}, nil
@@ -72,7 +72,7 @@ func (n *Node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolume
 	if filepath.Clean(req.GetTargetPath()) == filepath.Clean(req.GetStagingTargetPath()) {
 		return nil, fault.Invalid.Errorf("target_path must differ from staging_target_path")
 	}
-	if err := n.config.Volumes.Publish(ctx, volume, node.Publication{
+	if err := n.Volumes.Publish(ctx, volume, node.Publication{
 		StagingPath: req.GetStagingTargetPath(), Target: req.GetTargetPath(), ReadOnly: req.GetReadonly(),
 		Exclusive: req.GetVolumeCapability().GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
 	}); err != nil {
@@ -86,7 +86,7 @@ func (n *Node) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVo
 	if err := checkVolumeAndPath(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := n.config.Volumes.Unpublish(ctx, node.VolumeID(req.GetVolumeId()), req.GetTargetPath()); err != nil {
+	if err := n.Volumes.Unpublish(ctx, node.VolumeID(req.GetVolumeId()), req.GetTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
@@ -111,7 +111,7 @@ func (n *Node) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRe
 			return nil, err
 		}
 	}
-	size, err := n.config.Volumes.Expand(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePath(), required)
+	size, err := n.Volumes.Expand(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePath(), required)
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +126,7 @@ func (n *Node) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeSta
 	case req.GetVolumePath() == "":
 		return nil, missing("volume_path")
 	}
-	stats, err := n.config.Volumes.Stats(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePath())
+	stats, err := n.Volumes.Stats(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +150,7 @@ func (n *Node) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolumeHe
 			return nil, err
 		}
 	}
-	findings, err := n.config.Health(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePublishPath(), req.GetStagingTargetPath())
+	findings, err := n.Health(ctx, node.VolumeID(req.GetVolumeId()), req.GetVolumePublishPath(), req.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}

@@ -49,16 +49,12 @@ func NewNode(o NodeOptions) (*Node, error) {
 	if o.Tune {
 		config.VMLimits = vm.Limits
 	}
-	stager, err := staging.New(config)
-	if err != nil {
-		metadata.Close()
-		return nil, err
-	}
+	stager := staging.New(config)
 	checker := staging.NewHealthChecker(stager)
 	return &Node{
-		Service: driver.NewNode(driver.NodeConfig{
+		Service: &driver.Node{
 			DriverName: cmp.Or(o.DriverName, driver.DefaultName), Volumes: stager, Info: vm.Info, Health: checker.Check, Tune: o.Tune,
-		}),
+		},
 		metadata: metadata, stager: stager,
 		monitor: monitor.Config{Node: o.NodeID, HealthChecker: checker, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
 	}, nil

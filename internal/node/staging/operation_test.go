@@ -22,10 +22,7 @@ func (q eventQueue) Record(event cluster.Event) { q <- event }
 func TestOnlyALongJobIsAnnounced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		announced := make(eventQueue, 2)
-		s, err := New(Config{Log: slog.New(slog.DiscardHandler), Events: announced})
-		if err != nil {
-			t.Fatal(err)
-		}
+		s := New(Config{Log: slog.New(slog.DiscardHandler), Events: announced})
 		defer s.Close()
 		for volumeID, takes := range map[string]time.Duration{"quick": slowJobAfter / 2, "long": 3 * slowJobAfter} {
 			if err := s.run(t.Context(), "stage", volumeID, func(op *operation) error {
@@ -62,14 +59,11 @@ func TestCallersKeptWaitingByAJobAreToldSo(t *testing.T) {
 		}, reason.StillRunning, reason.VolumeBusy},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s, err := New(Config{Log: slog.New(slog.DiscardHandler)})
-			if err != nil {
-				t.Fatal(err)
-			}
+			s := New(Config{Log: slog.New(slog.DiscardHandler)})
 			defer s.Close()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			err = s.run(ctx, "stage", "a", func(op *operation) error { return c.work(s, op) })
+			err := s.run(ctx, "stage", "a", func(op *operation) error { return c.work(s, op) })
 			if reason.Of(err) != c.timedOut || !errors.Is(err, context.DeadlineExceeded) || !fault.Is(err, fault.Unknown) {
 				t.Errorf("%s: the call that timed out got %s", name, reason.Text(err))
 			}

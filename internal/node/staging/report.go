@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
@@ -37,18 +38,19 @@ type metrics struct {
 	jobs               *prometheus.HistogramVec
 }
 
-func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
+func newMetrics(registerer prometheus.Registerer) *metrics {
+	factory := promauto.With(registerer)
 	m := &metrics{
-		refusals: prometheus.NewCounterVec(prometheus.CounterOpts{
+		refusals: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "azdisk_node_refusals_total", Help: "Calls that were refused to keep data safe.",
 		}, []string{"reason"}),
-		warnings: prometheus.NewCounterVec(prometheus.CounterOpts{
+		warnings: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "azdisk_node_warnings_total", Help: "Happenings that an operator should know of, although the call went on.",
 		}, []string{"reason"}),
-		unverified: prometheus.NewCounter(prometheus.CounterOpts{
+		unverified: factory.NewCounter(prometheus.CounterOpts{
 			Name: "azdisk_node_unverified_stages_total", Help: "Volumes staged with nothing but the LUN to identify their disk.",
 		}),
-		jobs: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		jobs: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "azdisk_node_job_duration_seconds", Help: "Time taken to format, check or grow a filesystem.",
 			Buckets: prometheus.ExponentialBuckets(0.25, 4, 8),
 		}, []string{"job"}),
@@ -57,8 +59,5 @@ func newMetrics(registerer prometheus.Registerer) (*metrics, error) {
 	for _, refusal := range reason.NodeRefusals {
 		m.refusals.WithLabelValues(string(refusal))
 	}
-	if registerer == nil {
-		return m, nil
-	}
-	return m, errors.Join(registerer.Register(m.refusals), registerer.Register(m.warnings), registerer.Register(m.unverified), registerer.Register(m.jobs))
+	return m
 }

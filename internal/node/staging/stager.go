@@ -69,18 +69,14 @@ type Stager struct {
 }
 
 // New returns a Stager. It touches nothing until it is called.
-func New(config Config) (*Stager, error) {
-	metrics, err := newMetrics(config.Metrics)
-	if err != nil {
-		return nil, err
-	}
+func New(config Config) *Stager {
 	s := &Stager{
-		config: config, metrics: metrics,
+		config: config, metrics: newMetrics(config.Metrics),
 		heavy: newSemaphore(config.MaxJobs, config.JobTimeout), light: newSemaphore(config.MaxJobs, config.JobTimeout), btrfs: newSemaphore(1, time.Minute),
 		running: map[string]*operation{}, failures: map[string]failure{}, devices: map[device.Number]string{},
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
-	return s, nil
+	return s
 }
 
 // Close stops the running operations and their tools. It does not wait long for one that is stuck in the kernel.
