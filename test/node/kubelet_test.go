@@ -376,8 +376,8 @@ func wantError(t testing.TB, err error, kind fault.Kind, mentions ...string) {
 		t.Fatalf("got %v (%s), want an error of kind %s", err, fault.KindOf(err), kind)
 	}
 	for _, text := range mentions {
-		if !strings.Contains(err.Error(), text) {
-			t.Fatalf("%q is missing from: %v", text, err)
+		if !strings.Contains(reason.Text(err), text) {
+			t.Fatalf("%q is missing from: %s", text, reason.Text(err))
 		}
 	}
 }
