@@ -21,32 +21,36 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // A node is a VM with the node service running in this process.
 type node struct {
 	*vm
 	*driver.Node
-	config   driver.NodeConfig
+	stop     func()
+	config   plugin.NodeOptions
 	registry *prometheus.Registry
 
 	mu     sync.Mutex
 	events []string
 }
 
-type option = func(*driver.NodeConfig)
+type option = func(*plugin.NodeOptions)
 
-func withoutMetadata(c *driver.NodeConfig) { c.MetadataEndpoint = "" }
-func strict(c *driver.NodeConfig)          { c.StrictIdentity = true }
+func withoutMetadata(c *plugin.NodeOptions) { c.MetadataEndpoint = "" }
+func strict(c *plugin.NodeOptions)          { c.StrictIdentity = true }
 
 // metadataWait is for tests that sit the wait out. The others have a minute, and so do not depend on how soon metadata answers.
 func metadataWait(wait time.Duration) option {
-	return func(c *driver.NodeConfig) { c.MetadataWait = wait }
+	return func(c *plugin.NodeOptions) { c.MetadataWait = wait }
 }
 
-func (m *vm) nodeConfig() driver.NodeConfig {
-	return driver.NodeConfig{
+func (m *vm) nodeConfig() plugin.NodeOptions {
+	return plugin.NodeOptions{
 		NodeID: "node-1", SysRoot: m.path("sys"), DevRoot: m.path("dev"), StateDir: m.path("state"),
 		MetadataEndpoint: m.metadata.url, MetadataWait: time.Minute, MaxConcurrentFormat: 2,
 	}
@@ -56,34 +60,36 @@ func newNode(t testing.TB, options ...option) *node {
 	t.Helper()
 	n := &node{vm: newVM(t)}
 	n.config = n.nodeConfig()
-	n.config.Notify = func(_, reason, message string) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.events = append(n.events, reason+": "+message)
-	}
+	n.config.Events = n
 	n.restart(options...)
-	t.Cleanup(func() { n.Close() })
+	t.Cleanup(func() { n.stop() })
 	return n
 }
 
 func (n *node) restart(options ...option) {
 	if n.Node != nil {
-		n.Close()
+		n.stop()
 	}
 	for _, apply := range options {
 		apply(&n.config)
 	}
 	n.registry = prometheus.NewRegistry()
 	n.config.Metrics = n.registry
-	var err error
-	n.Node, err = driver.NewNode(n.config)
+	running, err := plugin.NewNode(n.config)
 	must(n.t, err)
+	n.Node, n.stop = running.Service, running.Close
 }
 
 // forget makes this a node that has never seen any volume.
 func (n *node) forget() {
 	must(n.t, os.RemoveAll(n.config.StateDir))
 	n.restart()
+}
+
+func (n *node) Record(event cluster.Event) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.events = append(n.events, string(event.Reason)+": "+event.Message)
 }
 
 // event returns the last message with a reason, or nothing.
@@ -260,8 +266,8 @@ func (v *volume) stats() ([]*csi.VolumeUsage, error) {
 	return reply.GetUsage(), err
 }
 
-// ailments lists the reasons for which the volume is reported as unhealthy.
-func (v *volume) ailments() (reasons string) {
+// findings lists the reasons for which the volume is reported as unhealthy.
+func (v *volume) findings() (reasons string) {
 	reply, err := v.node.NodeGetVolumeHealth(v.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.id, VolumePublishPath: v.target})
 	must(v.t, err)
 	for _, entry := range reply.GetVolumeHealth().GetHealthStatuses() {
@@ -336,19 +342,19 @@ func (v *volume) wantRefused(reason string, untouched *disk) {
 }
 
 // refusal stages the volume, and requires a refusal that leaves nothing mounted and the disk as it was.
-func (v *volume) refusal(reason string, untouched *disk) error {
+func (v *volume) refusal(why string, untouched *disk) error {
 	v.t.Helper()
-	before, counted := untouched.checksum(), v.node.counter("azdisk_node_refusals_total", reason)
+	before, counted := untouched.checksum(), v.node.counter("azdisk_node_refusals_total", why)
 	err := v.stage()
-	if kind := fault.KindOf(err); kind != fault.Unavailable && kind != fault.Precondition || !strings.Contains(err.Error(), "see "+reason+" in") {
-		v.t.Fatalf("got %v, want a refusal for %s", err, reason)
+	if kind := fault.KindOf(err); kind != fault.Unavailable && kind != fault.Precondition || string(reason.Of(err)) != why {
+		v.t.Fatalf("got %v, want a refusal for %s", err, why)
 	}
 	v.wantUnmounted()
 	if untouched.checksum() != before {
 		v.t.Fatalf("the disk changed, although the call was refused with: %v", err)
 	}
-	if v.node.counter("azdisk_node_refusals_total", reason) != counted+1 || v.node.event(reason) == "" {
-		v.t.Fatalf("the refusal for %s was not counted or not announced", reason)
+	if v.node.counter("azdisk_node_refusals_total", why) != counted+1 || string(reason.In(v.node.event(why))) != why {
+		v.t.Fatalf("the refusal for %s was not counted or not announced", why)
 	}
 	return err
 }
@@ -370,8 +376,8 @@ func wantError(t testing.TB, err error, kind fault.Kind, mentions ...string) {
 		t.Fatalf("got %v (%s), want an error of kind %s", err, fault.KindOf(err), kind)
 	}
 	for _, text := range mentions {
-		if !strings.Contains(err.Error(), text) {
-			t.Fatalf("%q is missing from: %v", text, err)
+		if !strings.Contains(reason.Text(err), text) {
+			t.Fatalf("%q is missing from: %s", text, reason.Text(err))
 		}
 	}
 }

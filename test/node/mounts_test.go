@@ -14,8 +14,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 
-	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
@@ -39,8 +39,8 @@ func TestAPodNeverGetsADirectoryOfTheNode(t *testing.T) {
 	run(t, "umount", v.staging)
 	second := v.secondPod()
 	wantError(t, second.publish(), fault.Precondition, "NotStaged")
-	if exists(second.target) || v.ailments() != "NotStaged" {
-		t.Fatalf("want no target and the volume reported as not staged, got %q", v.ailments())
+	if exists(second.target) || v.findings() != "NotStaged" {
+		t.Fatalf("want no target and the volume reported as not staged, got %q", v.findings())
 	}
 	wantError(t, v.unstage(), fault.Precondition, v.target)
 
@@ -77,7 +77,7 @@ func TestADeviceThatComesBackUnderAnotherNameIsMountedAgain(t *testing.T) {
 		d.attach(0)
 
 		wantError(t, errorOf(v.stats()), fault.Precondition, "BrokenMount")
-		if got := v.ailments(); got != "BrokenMount" {
+		if got := v.findings(); got != "BrokenMount" {
 			t.Fatalf("the volume's health is %q", got)
 		}
 		if kind != block {
@@ -86,7 +86,7 @@ func TestADeviceThatComesBackUnderAnotherNameIsMountedAgain(t *testing.T) {
 		v.up()
 		v.wantData("a")
 		v.write("b")
-		if got := v.ailments(); got != "" {
+		if got := v.findings(); got != "" {
 			t.Fatalf("the mended volume's health is %q", got)
 		}
 		v.down()
@@ -150,7 +150,7 @@ func TestUnstageFlushesAndWaitsForAnotherNamespace(t *testing.T) {
 	testenv.NeedPrograms(t, "sleep")
 	for _, kind := range filesystems {
 		t.Run(kind, func(t *testing.T) {
-			n := newNode(t, func(c *driver.NodeConfig) { c.ReleaseWait = time.Hour })
+			n := newNode(t, func(c *plugin.NodeOptions) { c.ReleaseWait = time.Hour })
 			d, v := n.newVolume("a", kind, 0)
 			must(t, v.stage())
 			holder := exec.Command("sleep", "600")
@@ -168,12 +168,12 @@ func TestUnstageFlushesAndWaitsForAnotherNamespace(t *testing.T) {
 
 			n.restart()
 			wantError(t, v.unstage(), fault.Unavailable, named)
-			n.restart(func(c *driver.NodeConfig) { c.ReleaseWait = time.Millisecond })
+			n.restart(func(c *plugin.NodeOptions) { c.ReleaseWait = time.Millisecond })
 			must(t, v.unstage())
 			wantMatch(t, n.event("FilesystemLeftAlive"), fmt.Sprint("process ", holder.Process.Pid))
 
 			// The pod may come back to this node while the filesystem still lives.
-			n.restart(func(c *driver.NodeConfig) { c.ReleaseWait = time.Hour })
+			n.restart(func(c *plugin.NodeOptions) { c.ReleaseWait = time.Hour })
 			v.up()
 			v.wantData("never synced")
 			must(t, v.unpublish())

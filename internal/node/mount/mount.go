@@ -8,10 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
+
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // Filesystem mounts a device. The user's options are kept out of logs and errors, as CSI requires.
-func Filesystem(device, target, fsType string, user Options, ours ...string) error {
+func Filesystem(device, target, fsType string, user fsoptions.Mount, ours ...string) error {
 	// The zero Mounter runs mount(8) directly and probes nothing at start-up.
 	return new(mountutils.Mounter).MountSensitiveWithoutSystemd(device, target, fsType, ours, user)
 }
@@ -27,7 +29,7 @@ var restrictions = map[string]struct{ attribute, flag, inStatfs uint64 }{
 // Bind shows source at target. The mount is restricted before it is attached,
 // so that it is never writable by mistake: not after a crash, and not in the
 // host's namespace, to which a later remount would not propagate.
-func Bind(source, target string, options Options) error {
+func Bind(source, target string, options fsoptions.Mount) error {
 	var attributes unix.MountAttr
 	for name, restriction := range restrictions {
 		if options.Has(name) {
@@ -52,7 +54,7 @@ func Bind(source, target string, options Options) error {
 }
 
 // bindInTwoSteps is for kernels before 5.12.
-func bindInTwoSteps(source, target string, options Options) error {
+func bindInTwoSteps(source, target string, options fsoptions.Mount) error {
 	var inherited unix.Statfs_t
 	if err := unix.Statfs(source, &inherited); err != nil {
 		return err
@@ -75,12 +77,12 @@ func bindInTwoSteps(source, target string, options Options) error {
 // Unmount removes every mount at path. One that is in use stays, with an error that wraps EBUSY.
 func Unmount(path string) error { return unmountAll(path, unix.UMOUNT_NOFOLLOW) }
 
-// Detach removes every mount at path, in use or not. It is for mounts that can no longer be written to.
-func Detach(path string) error { return unmountAll(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH) }
+// LazyUnmount removes every mount at path, in use or not. It is for mounts that can no longer be written to.
+func LazyUnmount(path string) error { return unmountAll(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH) }
 
 func unmountAll(path string, flags int) error {
-	// A passing statfs, or a child between fork and exec, keeps a mount busy for a moment.
-	const patience, pause = time.Second, 20 * time.Millisecond
+	// A concurrent statfs, or a child between fork and exec, keeps a mount busy for a moment.
+	const busyTimeout, pause = time.Second, 20 * time.Millisecond
 	for start := time.Now(); ; {
 		table, err := Read()
 		if err != nil {
@@ -91,7 +93,7 @@ func unmountAll(path string, flags int) error {
 			return nil
 		}
 		err = unix.Unmount(path, flags)
-		if errors.Is(err, unix.EBUSY) && time.Since(start) < patience {
+		if errors.Is(err, unix.EBUSY) && time.Since(start) < busyTimeout {
 			time.Sleep(pause)
 		} else if err != nil {
 			return fmt.Errorf("unmount %s: %w", path, err)

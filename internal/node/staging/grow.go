@@ -9,7 +9,9 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 const (
@@ -22,12 +24,12 @@ const (
 // growBeforeMount grows an ext that the kernel would refuse to grow once it is
 // mounted. Growing a mounted one is preferred, since that survives a crash.
 func (a *attempt) growBeforeMount() error {
-	online := filesystem.CanGrowMountedExt() && a.super.Type != filesystem.Ext2
+	online := filesystem.CanGrowMountedExt() && a.super.Type != fsoptions.Ext2
 	if online || !a.super.Type.IsExt() || a.volume.ReadOnly || a.super.Fills(a.size) {
 		return nil
 	}
 	// resize2fs demands a full check, which these volumes have declined.
-	if a.volume.Direct || a.volume.Filesystem.Check == filesystem.CheckNever {
+	if a.volume.Direct || a.volume.Filesystem.Check == fsoptions.CheckNever {
 		return nil
 	}
 	if err := a.check(true); err != nil {
@@ -72,13 +74,13 @@ func (s *Stager) grow(op *operation, fs filesystem.Mounted, deviceSize int64) er
 func (s *Stager) Expand(ctx context.Context, volumeID, path string, required int64) (int64, error) {
 	var size int64
 	err := s.run(ctx, "expand", volumeID, func(op *operation) error {
-		m, err := s.soundMount(volumeID, path)
+		m, err := s.healthyMount(volumeID, path)
 		if err != nil {
 			return err
 		}
 		disk, err := s.config.Finder.OpenNumber(m.disk)
 		if err != nil {
-			return refuse(reasonDeviceUnreadable, "open the disk of %s: %v", path, err)
+			return reason.DeviceUnreadable.Errorf("open the disk of %s: %v", path, err)
 		}
 		defer disk.Close()
 		if size, err = s.grownSize(op, disk, required); err != nil {
@@ -131,13 +133,13 @@ func (s *Stager) growViews(volumeID string, m *mounted) error {
 }
 
 func (s *Stager) expandFilesystem(op *operation, m *mounted, disk *device.Device, size int64) error {
-	fs := filesystem.Mounted{Type: filesystem.Type(m.FSType), Device: disk.Path, Path: m.Path}
+	fs := filesystem.Mounted{Type: fsoptions.Type(m.FSType), Device: disk.Path, Path: m.Path}
 	if !fs.Type.Supported() {
 		return fault.Invalid.Errorf("the driver cannot grow the %s at %s", fs.Type, m.Path)
 	}
 	// The path may be a pod's read-only view of a writable staging mount.
 	mounts := m.table.Of(m.Superblock)
-	if i := slices.IndexFunc(mounts, func(e mount.Entry) bool { return !e.ReadOnly && !e.Demoted }); i >= 0 {
+	if i := slices.IndexFunc(mounts, func(e mount.Entry) bool { return !e.ReadOnly && !e.RemountedReadOnly }); i >= 0 {
 		fs.Path = mounts[i].Path
 		return s.grow(op, fs, size)
 	}

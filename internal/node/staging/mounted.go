@@ -10,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 )
@@ -45,12 +46,12 @@ func inspect(path string) (string, *mounted, error) {
 	} else {
 		m.source = sourceOf(entry)
 	}
-	m.disk, err = m.source.Behind()
+	m.disk, err = m.source.Backing()
 	return path, m, err
 }
 
 func sourceOf(entry mount.Entry) device.Number {
-	if filesystem.Type(entry.FSType) != filesystem.Btrfs {
+	if fsoptions.Type(entry.FSType) != fsoptions.Btrfs {
 		return device.Number(entry.Superblock)
 	}
 	text, _ := filesystem.BtrfsDevice(entry.Path)
@@ -60,13 +61,13 @@ func sourceOf(entry mount.Entry) device.Number {
 
 // ofADisk tells what may be a volume's mount from, say, a tmpfs. Another plugin may have mounted any kind of filesystem.
 func (m *mounted) ofADisk() bool {
-	return m.raw || filesystem.Type(m.FSType) == filesystem.Btrfs || unix.Major(m.Superblock) != 0
+	return m.raw || fsoptions.Type(m.FSType) == fsoptions.Btrfs || unix.Major(m.Superblock) != 0
 }
 
 // others returns the other places where a filesystem is mounted.
 func (m *mounted) others() []string { return m.table.Besides(m.Entry).Paths() }
 
-var errDemoted = errors.New("the kernel has made the filesystem read-only after an error")
+var errRemountedReadOnly = errors.New("the kernel has made the filesystem read-only after an error")
 
 // broken says why a mount can no longer do I/O, or returns nil.
 func (s *Stager) broken(m *mounted) error {
@@ -127,10 +128,10 @@ func mountsOf(number device.Number) (mount.Table, error) {
 	}
 	return slices.DeleteFunc(table, func(entry mount.Entry) bool {
 		source := device.Number(entry.Superblock)
-		if filesystem.Type(entry.FSType) == filesystem.Btrfs {
+		if fsoptions.Type(entry.FSType) == fsoptions.Btrfs {
 			source, _ = device.NumberAt(entry.Source)
 		}
-		disk, _ := source.Behind()
+		disk, _ := source.Backing()
 		return disk != number
 	}), nil
 }

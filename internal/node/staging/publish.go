@@ -10,24 +10,16 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// NoLUN is the LUN of a volume that is published without its publish context.
-const NoLUN = -1
-
-// Publication is one pod's use of a staged volume.
-type Publication struct {
-	StagingPath, Target string
-	ReadOnly            bool
-	// Exclusive allows no other publication on the node.
-	Exclusive bool
-}
-
 // Publish shows a staged volume at a target path.
-func (s *Stager) Publish(ctx context.Context, volume Volume, p Publication) error {
+func (s *Stager) Publish(ctx context.Context, volume node.Volume, p node.Publication) error {
 	p.ReadOnly = p.ReadOnly || volume.ReadOnly
 	return s.run(ctx, "publish", volume.VolumeID, func(op *operation) error {
 		if volume.Raw {
@@ -37,7 +29,7 @@ func (s *Stager) Publish(ctx context.Context, volume Volume, p Publication) erro
 	})
 }
 
-func (s *Stager) publishFilesystem(op *operation, volume Volume, p Publication) error {
+func (s *Stager) publishFilesystem(op *operation, volume node.Volume, p node.Publication) error {
 	staged, err := s.stagedMount(op, volume, p.StagingPath)
 	if err != nil {
 		return err
@@ -60,7 +52,7 @@ func (s *Stager) publishFilesystem(op *operation, volume Volume, p Publication) 
 	case p.Exclusive && len(others) > 0:
 		return notExclusive(others)
 	}
-	if err := s.vacate(existing); err != nil {
+	if err := s.clearTarget(existing); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(target, 0o750); err != nil {
@@ -69,27 +61,27 @@ func (s *Stager) publishFilesystem(op *operation, volume Volume, p Publication) 
 	return bind(staged.Path, target, volume.MountOptions, p.ReadOnly, staged.disk)
 }
 
-// stagedMount returns the staging mount, if it is a sound one of this volume.
-func (s *Stager) stagedMount(op *operation, volume Volume, path string) (*mounted, error) {
+// stagedMount returns the staging mount, if it is a healthy one of this volume.
+func (s *Stager) stagedMount(op *operation, volume node.Volume, path string) (*mounted, error) {
 	path, staged, err := inspect(path)
 	if err != nil {
 		return nil, err
 	}
 	if staged == nil || staged.raw || !staged.ofADisk() {
-		return nil, refuse(reasonNotStaged, "the volume is not mounted at %s, and the pod would get a directory of the node; it must be staged again", path)
+		return nil, reason.NotStaged.Errorf("the volume is not mounted at %s, and the pod would get a directory of the node; it must be staged again", path)
 	}
 	record, err := s.load(volume.VolumeID)
 	if err != nil {
 		return nil, err
 	}
 	if owner := s.otherOwner(staged, record); owner != "" {
-		return nil, refuse(reasonNotStaged, "%s holds the volume %q", path, owner)
+		return nil, reason.NotStaged.Errorf("%s holds the volume %q", path, owner)
 	}
 	if err := s.broken(staged); err != nil {
 		return nil, brokenMount(path, err)
 	}
-	if staged.Demoted {
-		return nil, brokenMount(path, errDemoted)
+	if staged.RemountedReadOnly {
+		return nil, brokenMount(path, errRemountedReadOnly)
 	}
 	if record.StagingPath == path && record.Instance == staged.disk.Instance() {
 		return staged, nil
@@ -98,12 +90,12 @@ func (s *Stager) stagedMount(op *operation, volume Volume, path string) (*mounte
 }
 
 func brokenMount(path string, cause error) error {
-	return refuse(reasonBrokenMount, "the mount at %s is broken: %v; stop every pod that uses the volume on this node, so that it is staged again", path, cause)
+	return reason.BrokenMount.Errorf("the mount at %s is broken: %v; stop every pod that uses the volume on this node, so that it is staged again", path, cause)
 }
 
 // adopt verifies a staging mount of which there is no record, such as one that another plugin left.
-func (s *Stager) adopt(op *operation, volume Volume, staged *mounted) error {
-	if volume.LUN == NoLUN {
+func (s *Stager) adopt(op *operation, volume node.Volume, staged *mounted) error {
+	if volume.LUN == node.NoLUN {
 		return errNoLUN
 	}
 	a, err := s.begin(op, volume)
@@ -112,21 +104,21 @@ func (s *Stager) adopt(op *operation, volume Volume, staged *mounted) error {
 	}
 	defer a.end()
 	if staged.disk != a.device.Number {
-		return refuse(reasonNotStaged, "%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
+		return reason.NotStaged.Errorf("%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
 	}
 	if err := a.verify(); err != nil {
 		return err
 	}
-	if err := a.keep(staged); err != nil {
+	if err := a.reuseMount(staged); err != nil {
 		return err
 	}
-	return a.account()
+	return a.finishAccepted()
 }
 
 var errNoLUN = fault.Invalid.Errorf("publish context key LUN is required")
 
-func (s *Stager) publishRaw(op *operation, volume Volume, p Publication) error {
-	if volume.LUN == NoLUN {
+func (s *Stager) publishRaw(op *operation, volume node.Volume, p node.Publication) error {
+	if volume.LUN == node.NoLUN {
 		return errNoLUN
 	}
 	a, err := s.begin(op, volume)
@@ -151,10 +143,10 @@ func (s *Stager) publishRaw(op *operation, volume Volume, p Publication) error {
 	if err := a.bindDevice(stagingPath, p); err != nil {
 		return err
 	}
-	return a.account()
+	return a.finishAccepted()
 }
 
-func (a *attempt) bindDevice(stagingPath string, p Publication) error {
+func (a *attempt) bindDevice(stagingPath string, p node.Publication) error {
 	target, existing, err := inspect(p.Target)
 	if err != nil {
 		return err
@@ -171,15 +163,15 @@ func (a *attempt) bindDevice(stagingPath string, p Publication) error {
 	case p.Exclusive && len(others) > 0:
 		err = notExclusive(others)
 	case existing != nil && existing.raw && slices.Contains(a.record.Targets, target):
-		err = mount.Detach(target) // The volume has come back as another device.
+		err = mount.LazyUnmount(target) // The volume has come back as another device.
 	default:
-		err = a.vacate(existing)
+		err = a.clearTarget(existing)
 	}
 	if err != nil {
 		return err
 	}
 	a.record.Targets = slices.Concat(others, []string{target})
-	if err := a.remember(stagingPath); err != nil || current {
+	if err := a.saveStaged(stagingPath); err != nil || current {
 		return err
 	}
 	if err := errors.Join(makeFile(target), device.ReleaseViews(viewTag(target))); err != nil {
@@ -218,7 +210,7 @@ func stillMounted(paths []string) ([]string, error) {
 	}), err
 }
 
-func sameAccess(existing *mounted, p Publication) error {
+func sameAccess(existing *mounted, p node.Publication) error {
 	if existing.ReadOnly != p.ReadOnly {
 		return fault.Conflict.Errorf("%s is already published %s", existing.Path, accessName(existing.ReadOnly))
 	}
@@ -229,19 +221,19 @@ func notExclusive(others []string) error {
 	return fault.Precondition.Errorf("the volume allows a single writer, and is already published at %s", strings.Join(others, ", "))
 }
 
-// vacate clears a target of a mount whose disk is gone, and refuses any other.
-func (s *Stager) vacate(existing *mounted) error {
+// clearTarget clears a target of a mount whose disk is gone, and refuses any other.
+func (s *Stager) clearTarget(existing *mounted) error {
 	switch {
 	case existing == nil:
 		return nil
 	case existing.ofADisk() && s.broken(existing) != nil:
-		return mount.Detach(existing.Path)
+		return mount.LazyUnmount(existing.Path)
 	}
 	return fault.Conflict.Errorf("something else is mounted at %s", existing.Path)
 }
 
 // bind publishes source, and reads back that the target shows the disk with the access that was asked for.
-func bind(source, target string, options mount.Options, readOnly bool, disk device.Number) error {
+func bind(source, target string, options fsoptions.Mount, readOnly bool, disk device.Number) error {
 	if options = options.Without("ro", "rw"); readOnly {
 		options = append(options, "ro")
 	}

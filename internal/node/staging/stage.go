@@ -9,13 +9,16 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Stage verifies the volume's disk and, unless the volume is raw, mounts its filesystem at path.
-func (s *Stager) Stage(ctx context.Context, volume Volume, path string) error {
+func (s *Stager) Stage(ctx context.Context, volume node.Volume, path string) error {
 	return s.run(ctx, "stage", volume.VolumeID, func(op *operation) error {
 		a, err := s.begin(op, volume)
 		if err != nil {
@@ -25,7 +28,7 @@ func (s *Stager) Stage(ctx context.Context, volume Volume, path string) error {
 		if err := a.stage(path); err != nil {
 			return err
 		}
-		return a.account()
+		return a.finishAccepted()
 	})
 }
 
@@ -45,13 +48,13 @@ func (a *attempt) stage(path string) error {
 	}
 	if existing != nil {
 		cause := a.broken(existing)
-		if cause == nil && existing.Demoted {
-			cause = errDemoted
+		if cause == nil && existing.RemountedReadOnly {
+			cause = errRemountedReadOnly
 		}
 		if cause == nil {
-			return a.keep(existing)
+			return a.reuseMount(existing)
 		}
-		if err := a.clearAway(existing, cause); err != nil {
+		if err := a.unmountBroken(existing, cause); err != nil {
 			return err
 		}
 	}
@@ -75,8 +78,8 @@ func (a *attempt) compatible(path string, existing *mounted) error {
 	if owner := a.otherOwner(existing, a.record); owner != "" && existing.disk != a.device.Number {
 		return conflict("holds the volume %q", owner)
 	}
-	switch sound := a.broken(existing) == nil; {
-	case !sound: // It will be replaced.
+	switch healthy := a.broken(existing) == nil; {
+	case !healthy: // It will be replaced.
 	case existing.disk != a.device.Number:
 		return conflict("holds %s, which is not the disk at LUN %d", existing.disk.Name(), v.LUN)
 	case existing.FSType != string(v.Filesystem.Type):
@@ -96,25 +99,25 @@ func accessName(readOnly bool) string {
 	return "for writing"
 }
 
-// keep accepts a sound mount, which an earlier call or another plugin made.
-func (a *attempt) keep(existing *mounted) error {
+// reuseMount accepts a healthy mount, which an earlier call or another plugin made.
+func (a *attempt) reuseMount(existing *mounted) error {
 	if owner := a.otherOwner(existing, a.record); owner != "" {
-		return refuse(reasonDeviceInUse, "%s is staged as %q", a.where(), owner)
+		return reason.DeviceInUse.Errorf("%s is staged as %q", a.where(), owner)
 	}
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
-	if err := a.remember(existing.Path); err != nil {
+	if err := a.saveStaged(existing.Path); err != nil {
 		return err
 	}
 	return a.finishGrowth(existing.Path)
 }
 
-// clearAway removes a broken staging mount, to make room for a new one.
-func (a *attempt) clearAway(existing *mounted, cause error) error {
+// unmountBroken removes a broken staging mount, to make room for a new one.
+func (a *attempt) unmountBroken(existing *mounted, cause error) error {
 	if others := existing.others(); existing.disk == a.device.Number && len(others) > 0 {
-		return refuse(reasonBrokenMount, "the mount at %s is broken (%v), and cannot be replaced while it is published at %s; stop those pods", existing.Path, cause, strings.Join(others, ", "))
+		return reason.BrokenMount.Errorf("the mount at %s is broken (%v), and cannot be replaced while it is published at %s; stop those pods", existing.Path, cause, strings.Join(others, ", "))
 	}
-	a.warn(a.volume.VolumeID, reasonRemounted, fmt.Sprintf("replacing the mount at %s, since %v; pods that use it must be restarted", existing.Path, cause))
-	return mount.Detach(existing.Path)
+	a.warn(a.volume.VolumeID, reason.Remounted, fmt.Sprintf("replacing the mount at %s, since %v; pods that use it must be restarted", existing.Path, cause))
+	return mount.LazyUnmount(existing.Path)
 }
 
 func (a *attempt) stageRaw(path string) error {
@@ -124,11 +127,11 @@ func (a *attempt) stageRaw(path string) error {
 	if err := a.tune(); err != nil {
 		return err
 	}
-	return a.remember(path)
+	return a.saveStaged(path)
 }
 
 func (a *attempt) stageFilesystem(path string) error {
-	live, err := a.takeDevice(path)
+	live, err := a.checkDeviceFree(path)
 	if err != nil {
 		return err
 	}
@@ -146,7 +149,7 @@ func (a *attempt) stageFilesystem(path string) error {
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
 	a.record.GrowthPending = !a.volume.ReadOnly && !a.super.Fills(a.size)
 	// This also clears the format intent, which must be gone before anything can be written to the filesystem.
-	if err := a.remember(path); err != nil {
+	if err := a.saveStaged(path); err != nil {
 		return err
 	}
 	if err := a.mount(path, live); err != nil {
@@ -176,30 +179,30 @@ func (a *attempt) notMountedByOthers(path string) error {
 	paths := mounts.Paths()
 	staged := a.record.Instance == a.device.Instance && a.record.StagingPath != "" && !a.stagedAsAnother(a.record)
 	if !staged || a.record.StagingPath != path && slices.Contains(paths, a.record.StagingPath) {
-		return refuse(reasonDeviceInUse, "%s is already mounted at %s", a.where(), strings.Join(paths, ", "))
+		return reason.DeviceInUse.Errorf("%s is already mounted at %s", a.where(), strings.Join(paths, ", "))
 	}
 	return nil
 }
 
-// takeDevice refuses a device that something else holds. It reports whether
+// checkDeviceFree refuses a device that something else holds. It reports whether
 // the filesystem is still alive from an earlier stage, and so must not be checked.
-func (a *attempt) takeDevice(path string) (live bool, err error) {
+func (a *attempt) checkDeviceFree(path string) (live bool, err error) {
 	if holders := a.device.Holders(); len(holders) > 0 {
-		return false, refuse(reasonDeviceInUse, "%s is held by %s; if that is multipathd, blacklist Azure disks in multipath.conf", a.where(), strings.Join(holders, ", "))
+		return false, reason.DeviceInUse.Errorf("%s is held by %s; if that is multipathd, blacklist Azure disks in multipath.conf", a.where(), strings.Join(holders, ", "))
 	}
 	if err := a.notMountedByOthers(path); err != nil {
 		return false, err
 	}
-	claimed, err := a.device.Claimed()
+	held, err := a.device.HeldExclusively()
 	switch {
 	case err != nil:
 		return false, a.unreadable(err)
-	case !claimed:
+	case !held:
 		return false, nil
 	case !filesystem.Alive(a.device.Number.Name()):
-		return false, refuse(reasonDeviceInUse, "%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
+		return false, reason.DeviceInUse.Errorf("%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
 	case a.volume.ReadOnly:
-		return false, refuse(reasonDeviceInUse, "%s is still mounted by %s, so it cannot be kept unchanged", a.where(), mount.Describe(mount.MountedElsewhere(uint64(a.device.Number))))
+		return false, reason.DeviceInUse.Errorf("%s is still mounted by %s, so it cannot be kept unchanged", a.where(), mount.Describe(mount.MountedElsewhere(uint64(a.device.Number))))
 	}
 	return true, nil
 }
@@ -207,11 +210,11 @@ func (a *attempt) takeDevice(path string) (live bool, err error) {
 func (a *attempt) mountable() error {
 	switch want := a.volume.Filesystem.Type; {
 	case a.super.Type == "":
-		return refuse(reasonWrongFilesystem, "%s holds no %s filesystem, and a read-only or directmount volume is never formatted", a.where(), want)
+		return reason.WrongFilesystemType.Errorf("%s holds no %s filesystem, and a read-only or directmount volume is never formatted", a.where(), want)
 	case !want.Mounts(a.super.Type):
-		return refuse(reasonWrongFilesystem, "%s holds %s, and the volume asks for %s; correct its fsType", a.where(), a.super.Type, want)
+		return reason.WrongFilesystemType.Errorf("%s holds %s, and the volume asks for %s; correct its fsType", a.where(), a.super.Type, want)
 	case a.super.Devices > 1:
-		return refuse(reasonWrongFilesystem, "%s is one of %d devices of a btrfs, and a volume is one disk", a.where(), a.super.Devices)
+		return reason.WrongFilesystemType.Errorf("%s is one of %d devices of a btrfs, and a volume is one disk", a.where(), a.super.Devices)
 	}
 	return nil
 }
@@ -225,11 +228,11 @@ func (a *attempt) mount(path string, live bool) error {
 	if err := a.unchanged(); err != nil {
 		return err
 	}
-	attach := a.attach
-	if a.super.Type == filesystem.Btrfs && !live && filesystem.BtrfsTwinsClash() {
-		attach = a.attachBesideTwins
+	mountAt := a.mountDevice
+	if a.super.Type == fsoptions.Btrfs && !live && filesystem.BtrfsNeedsUniqueUUID() {
+		mountAt = a.mountBtrfsClone
 	}
-	if err := attach(path); err != nil {
+	if err := mountAt(path); err != nil {
 		return err
 	}
 	_, made, err := inspect(path)
@@ -239,7 +242,7 @@ func (a *attempt) mount(path string, live bool) error {
 		return fmt.Errorf("mount reported success, and nothing is mounted at %s", path)
 	case made.disk != a.device.Number:
 		err = fmt.Errorf("the kernel mounted device %s at %s, not %s", made.disk, path, a.where())
-	case made.ReadOnly != a.volume.ReadOnly || made.Demoted:
+	case made.ReadOnly != a.volume.ReadOnly || made.RemountedReadOnly:
 		err = fmt.Errorf("the kernel would not mount %s %s; see the node's kernel log", a.where(), accessName(a.volume.ReadOnly))
 	default:
 		if err = mount.Responds(path); err == nil {
@@ -249,7 +252,7 @@ func (a *attempt) mount(path string, live bool) error {
 	return errors.Join(err, mount.Unmount(path))
 }
 
-func (a *attempt) attach(path string) error {
+func (a *attempt) mountDevice(path string) error {
 	source, fsType, options := a.device.Path, a.volume.Filesystem.Type, a.volume.MountOptions.Without("ro", "rw")
 	if a.volume.ReadOnly {
 		options = slices.DeleteFunc(options, filesystem.NeedsJournal)
@@ -260,10 +263,10 @@ func (a *attempt) attach(path string) error {
 		defer view.Close()
 		source = view.Path
 		if a.super.Unreplayed {
-			a.warn(a.volume.VolumeID, reasonJournalSkipped, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
+			a.warn(a.volume.VolumeID, reason.JournalNotReplayed, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
 		}
 	}
-	return mount.Filesystem(source, path, string(fsType), options, fsType.MountOptions(a.volume.ReadOnly)...)
+	return mount.Filesystem(source, path, string(fsType), options, filesystem.MountOptions(fsType, a.volume.ReadOnly)...)
 }
 
 func (a *attempt) rereadSuperblock() (err error) {
@@ -288,7 +291,7 @@ func (a *attempt) tune() error {
 			return fault.Precondition.Errorf("perfProfile advanced: %w; correct the volume's device-setting/ parameters", err)
 		}
 	} else if err := profile.Apply(a.device.SysDir, size, a.config.VMLimits(a.op.ctx)); err != nil {
-		a.warn(a.volume.VolumeID, reasonTuningFailed, "perfProfile basic: "+err.Error())
+		a.warn(a.volume.VolumeID, reason.TuningFailed, "perfProfile basic: "+err.Error())
 	}
 	return nil
 }

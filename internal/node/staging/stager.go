@@ -12,12 +12,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
-	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
-	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Config is what a Stager works with.
@@ -26,9 +26,11 @@ type Config struct {
 	Metadata *imds.Client
 	Records  *identity.Store
 	Log      *slog.Logger
-	// Metrics and Notify may be nil.
+	// Node is this node's name, for events and findings.
+	Node string
+	// Metrics and Events may be nil.
 	Metrics prometheus.Registerer
-	Notify  func(volumeID, reason, message string)
+	Events  cluster.Recorder
 
 	// Strict refuses a device for which there is no evidence.
 	Strict bool
@@ -43,56 +45,38 @@ type Config struct {
 	VMLimits func(context.Context) tuning.Limits
 }
 
-// Volume is a volume as its user wants it.
-type Volume struct {
-	identity.Claim
-	// Partition is zero for the whole disk.
-	Partition    int
-	Filesystem   filesystem.Options
-	MountOptions mount.Options
-	// ReadOnly promises that no byte of the disk changes.
-	ReadOnly bool
-	// Direct mounts the filesystem with no format, no check and no search for other signatures.
-	Direct bool
-	Tuning tuning.Profile
-}
-
 // Stager stages and publishes volumes on one node.
 type Stager struct {
 	config  Config
 	metrics *metrics
-	// heavy admits formats and full checks. Checks of clean filesystems have
-	// their own gate, so that a long repair does not hold up every other mount.
-	heavy, light *gate
+	// heavy limits formats and full checks. Checks of clean filesystems have
+	// their own limit, so that a long repair does not hold up every other mount.
+	heavy, light *semaphore
 	// btrfs orders the mounts of filesystems that may share a UUID.
-	btrfs *gate
+	btrfs *semaphore
 
-	looks singleflight.Group
+	reads singleflight.Group
 
 	lifetime context.Context
 	stop     context.CancelFunc
 
 	mu sync.Mutex
-	// running and outcomes are keyed by identity.Key.
+	// running and failures are keyed by identity.Key.
 	running  map[string]*operation
-	outcomes map[string]outcome
+	failures map[string]failure
 	// devices holds the ID of the volume that is being staged from each device.
 	devices map[device.Number]string
 }
 
 // New returns a Stager. It touches nothing until it is called.
-func New(config Config) (*Stager, error) {
-	metrics, err := newMetrics(config.Metrics)
-	if err != nil {
-		return nil, err
-	}
+func New(config Config) *Stager {
 	s := &Stager{
-		config: config, metrics: metrics,
-		heavy: newGate(config.MaxJobs, config.JobTimeout), light: newGate(config.MaxJobs, config.JobTimeout), btrfs: newGate(1, time.Minute),
-		running: map[string]*operation{}, outcomes: map[string]outcome{}, devices: map[device.Number]string{},
+		config: config, metrics: newMetrics(config.Metrics),
+		heavy: newSemaphore(config.MaxJobs, config.JobTimeout), light: newSemaphore(config.MaxJobs, config.JobTimeout), btrfs: newSemaphore(1, time.Minute),
+		running: map[string]*operation{}, failures: map[string]failure{}, devices: map[device.Number]string{},
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
-	return s, nil
+	return s
 }
 
 // Close stops the running operations and their tools. It does not wait long for one that is stuck in the kernel.
@@ -104,26 +88,13 @@ func (s *Stager) Close() {
 		operations = append(operations, op)
 	}
 	s.mu.Unlock()
-	patience := time.After(5 * time.Second)
+	timeout := time.After(5 * time.Second)
 	for _, op := range operations {
 		select {
 		case <-op.done:
-		case <-patience:
+		case <-timeout:
 			return
 		}
-	}
-}
-
-// warn reports something that an operator should know, although the call goes on.
-func (s *Stager) warn(volumeID, reason, message string) {
-	s.config.Log.Warn(message, "volume", volumeID, "reason", reason)
-	s.metrics.warnings.WithLabelValues(reason).Inc()
-	s.notify(volumeID, reason, message)
-}
-
-func (s *Stager) notify(volumeID, reason, message string) {
-	if s.config.Notify != nil {
-		s.config.Notify(volumeID, reason, message)
 	}
 }
 
@@ -131,7 +102,7 @@ func (s *Stager) notify(volumeID, reason, message string) {
 func (s *Stager) load(volumeID string) (identity.Record, error) {
 	record, err := s.config.Records.Load(volumeID)
 	if err != nil {
-		return record, refuse(reasonUnreadableRecord, "the node's record of the volume cannot be read (%v); restore or delete that file", err)
+		return record, reason.UnreadableRecord.Errorf("the node's record of the volume cannot be read (%v); restore or delete that file", err)
 	}
 	return record, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Unpublish removes the volume's mount at target, and the target itself.
@@ -47,16 +48,16 @@ func (s *Stager) Unpublish(ctx context.Context, volumeID, target string) error {
 	})
 }
 
-// unmount removes a mount. Only a broken one is taken from under its users.
+// unmount removes a mount. If it is in use, it is unmounted lazily, and only if it is broken.
 func (s *Stager) unmount(m *mounted) error {
 	err := mount.Unmount(m.Path)
 	switch {
 	case !errors.Is(err, syscall.EBUSY):
 		return err
 	case s.broken(m) != nil:
-		return mount.Detach(m.Path)
+		return mount.LazyUnmount(m.Path)
 	}
-	return refuse(reasonDeviceInUse, "%s is in use by %s", m.Path, mount.Describe(mount.Users(m.Path)))
+	return reason.DeviceInUse.Errorf("%s is in use by %s", m.Path, mount.Describe(mount.Users(m.Path)))
 }
 
 // Unstage flushes and unmounts the volume, so that its disk can be detached.
@@ -89,9 +90,9 @@ func (s *Stager) release(m *mounted, record *identity.Record, save bool) error {
 		return stillPublished(others)
 	}
 	if !m.raw && !m.ReadOnly {
-		// A failed flush cannot be made good, and must not keep the disk on this node for ever.
+		// A failed flush cannot be retried, and must not keep the disk on this node for ever.
 		if err := mount.Flush(m.Path); err != nil {
-			s.warn(record.VolumeID, reasonFlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
+			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
 		}
 		record.Device, record.Instance, record.StagingPath = m.disk.String(), m.disk.Instance(), m.Path
 		record.Release = &identity.Release{Since: time.Now(), Superblock: m.Superblock}
@@ -105,7 +106,7 @@ func (s *Stager) release(m *mounted, record *identity.Record, save bool) error {
 }
 
 func stillPublished(paths []string) error {
-	return refuse(reasonStillPublished, "the volume is still published at %s; it must be unpublished first", strings.Join(paths, ", "))
+	return reason.StillPublished.Errorf("the volume is still published at %s; it must be unpublished first", strings.Join(paths, ", "))
 }
 
 // awaitRelease makes sure that nothing uses the disk, now that the staging mount is gone.
@@ -134,10 +135,10 @@ func (s *Stager) awaitRelease(op *operation, record *identity.Record) error {
 		return stillPublished(mounts.Paths())
 	}
 	s.enter(op, "waiting for the kernel to release %s", number.Name())
-	if goesAway(op.ctx, number) {
+	if awaitFilesystemGone(op.ctx, number) {
 		return nil
 	}
-	return s.outwaitHolders(record, number)
+	return s.waitForHolders(record, number)
 }
 
 // stagedAsAnother reports whether the record's device has since been staged, and still is, for another volume.
@@ -155,7 +156,7 @@ func (s *Stager) releaseRaw(record *identity.Record, number device.Number) {
 	}
 	defer disk.Close()
 	if err := disk.Sync(); err != nil {
-		s.warn(record.VolumeID, reasonFlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
+		s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
 	}
 	// Only our own mkfs writes a marker, so a new one suggests another disk, and must not become this volume's proof.
 	if super, err := filesystem.ReadSuperblock(disk); err == nil && super.UUID != record.UUID && !identity.IsMarker(super.UUID) {
@@ -163,8 +164,8 @@ func (s *Stager) releaseRaw(record *identity.Record, number device.Number) {
 	}
 }
 
-// goesAway gives the kernel a moment to end the filesystem on a device.
-func goesAway(ctx context.Context, number device.Number) bool {
+// awaitFilesystemGone gives the kernel a moment to end the filesystem on a device.
+func awaitFilesystemGone(ctx context.Context, number device.Number) bool {
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
 	for filesystem.Alive(number.Name()) {
@@ -177,10 +178,10 @@ func goesAway(ctx context.Context, number device.Number) bool {
 	return true
 }
 
-// outwaitHolders deals with a filesystem that lives on in another mount
+// waitForHolders deals with a filesystem that lives on in another mount
 // namespace. The wait is bounded, since an unrelated pod that mounts the
 // kubelet's directory can hold such a copy for as long as it runs.
-func (s *Stager) outwaitHolders(record *identity.Record, number device.Number) error {
+func (s *Stager) waitForHolders(record *identity.Record, number device.Number) error {
 	if record.Release == nil {
 		record.Release = &identity.Release{Since: time.Now(), Superblock: uint64(number)}
 		if err := s.config.Records.Save(*record); err != nil {
@@ -190,13 +191,13 @@ func (s *Stager) outwaitHolders(record *identity.Record, number device.Number) e
 	holders := mount.MountedElsewhere(record.Release.Superblock)
 	if len(holders) > 0 {
 		if err := holders[0].Flush(); err != nil {
-			s.warn(record.VolumeID, reasonFlushFailed, fmt.Sprintf("writes made through %s may be lost: %v", holders[0], err))
+			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("writes made through %s may be lost: %v", holders[0], err))
 		}
 	}
 	waited := time.Since(record.Release.Since)
 	if waited >= 0 && waited < s.config.ReleaseWait {
-		return refuse(reasonStillAlive, "the filesystem is flushed and unmounted here, but %s keeps it alive; waiting up to %s more", mount.Describe(holders), (s.config.ReleaseWait - waited).Round(time.Second))
+		return reason.FilesystemStillAlive.Errorf("the filesystem is flushed and unmounted here, but %s keeps it alive; waiting up to %s more", mount.Describe(holders), (s.config.ReleaseWait - waited).Round(time.Second))
 	}
-	s.warn(record.VolumeID, reasonLeftAlive, fmt.Sprintf("unstaged although %s keeps the filesystem alive; what it writes from now on may be lost", mount.Describe(holders)))
+	s.warn(record.VolumeID, reason.FilesystemLeftAlive, fmt.Sprintf("unstaged although %s keeps the filesystem alive; what it writes from now on may be lost", mount.Describe(holders)))
 	return nil
 }
