@@ -11,7 +11,7 @@ PACKAGES := gcc libc6-dev mount util-linux fdisk e2fsprogs xfsprogs btrfs-progs
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help build cross demo test soak lint deps clean
+.PHONY: help build cross demo quick test soak lint deps clean
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -26,6 +26,9 @@ cross: ## Check that the CLI and the controller build for macOS and Windows
 
 demo: ## Move a disk between two simulated nodes
 	$(GO) run ./cmd/azdisk-sim demo
+
+quick: ## Run the tests that need no root and start no process
+	$(GO) test ./driver ./vmset ./diskmanager/... ./internal/... ./test/manual ./test/robustness
 
 test: deps ## Run every test under the race detector; those that mount need root
 	$(GO) test -race -timeout 30m ./...

@@ -2,7 +2,7 @@ package driver
 
 import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
-	"github.com/azdisk/azdisk-csi/internal/azure/config"
+	"github.com/azdisk/azdisk-csi/internal/azure"
 )
 
 // snapshotClass is a VolumeSnapshotClass.
@@ -21,7 +21,7 @@ var snapshotParameters = []parameter[snapshotClass]{
 	{name: "resourceGroup", read: func(c *snapshotClass, v string) (string, error) { return readName(&c.Group.Name, v) }},
 	{name: "subscriptionID", read: func(c *snapshotClass, v string) (string, error) { return readName(&c.Group.Subscription, v) }},
 	{name: "location", read: func(c *snapshotClass, v string) (string, error) {
-		return readName(&c.Region, config.NormalizeLocation(v))
+		return readName(&c.Region, azure.NormalLocation(v))
 	}},
 	{name: keyTags, read: keep[snapshotClass]},
 	{name: keyTagDelimiter, verbatim: true, read: keep[snapshotClass]},

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
-	"github.com/azdisk/azdisk-csi/internal/azure/config"
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -53,7 +53,7 @@ var volumeParameters = []parameter[volumeClass]{
 	{name: keyTagDelimiter, mutable: true, verbatim: true, read: keep[volumeClass]},
 
 	{name: "location", read: func(c *volumeClass, v string) (string, error) {
-		return readName(&c.Placement.Region, config.NormalizeLocation(v))
+		return readName(&c.Placement.Region, azure.NormalLocation(v))
 	}},
 	{name: "resourceGroup", read: func(c *volumeClass, v string) (string, error) { return readName(&c.Group.Name, v) }},
 	{name: "subscriptionID", read: func(c *volumeClass, v string) (string, error) { return readName(&c.Group.Subscription, v) }},

@@ -9,7 +9,6 @@ import (
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/azure/config"
 )
 
 // zonesOf reads a list of topologies. One with no usable zone stands for the nodes that are in none.
@@ -29,7 +28,7 @@ func (c *Controller) zonesOf(topologies []*csi.Topology) []diskmanager.Zone {
 
 // parseZone reads "eastus2-1". A bare number is a fault domain, not a zone.
 func parseZone(label string) (diskmanager.Zone, bool) {
-	label = config.NormalizeLocation(label)
+	label = azure.NormalLocation(label)
 	at := strings.LastIndexByte(label, '-')
 	number := label[at+1:]
 	if at < 1 || number == "" || strings.Trim(number, "0123456789") != "" {

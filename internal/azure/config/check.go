@@ -9,10 +9,12 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
 )
 
 func (c *Config) applyDefaults() {
-	c.Location = NormalizeLocation(c.Location)
+	c.Location = azure.NormalLocation(c.Location)
 	if c.ExtendedLocationName != "" && (c.ExtendedLocationType == "" || strings.EqualFold(c.ExtendedLocationType, edgeZone)) {
 		c.ExtendedLocationType = edgeZone
 	}

@@ -163,8 +163,3 @@ func (c *Config) IsCloud(name string) bool {
 	ours, known := cloudsByName[strings.ToLower(c.Cloud)]
 	return strings.EqualFold(name, c.Cloud) || (known && ours == cloudsByName[strings.ToLower(name)])
 }
-
-// NormalizeLocation turns a region's display name, "East US 2", into its name, "eastus2".
-func NormalizeLocation(location string) string {
-	return strings.ToLower(strings.Join(strings.Fields(location), ""))
-}
