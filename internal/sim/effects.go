@@ -104,11 +104,6 @@ func ActionNotEnabled() Fault {
 	return Fault{Kinds: []CallKind{AttachDetach}, Effect: Refuse{Status: e.status, Code: e.Code, Message: e.Message}}
 }
 
-// ActionForbidden refuses attachDetachDataDisks as for a role that lacks it.
-func ActionForbidden() Fault {
-	return Fault{Kinds: []CallKind{AttachDetach}, Effect: Refuse{Status: http.StatusForbidden}}
-}
-
 func actionNotEnabled() *refusal {
 	return notAllowed("The subscription is not enabled for using the attach detach data disks API.")
 }

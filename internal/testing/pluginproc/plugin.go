@@ -131,9 +131,6 @@ func (p *Plugin) ExitCode() int {
 	return p.command.ProcessState.ExitCode()
 }
 
-// PID is the process's ID.
-func (p *Plugin) PID() int { return p.command.Process.Pid }
-
 // Log returns what the plugin has written so far.
 func (p *Plugin) Log() string {
 	text, err := os.ReadFile(p.logFile)
