@@ -97,7 +97,7 @@ node:
   podAnnotations: {}
   # No memory limit: checking a large filesystem takes memory in proportion to it.
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 48Mi}
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -147,7 +147,7 @@ snapshotMetadata:
   healthPort: 29611
   metricsPort: 29609
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 512Mi}
   # A TLS Secret for RELEASE-snapshot-metadata.NAMESPACE.svc, and the PEM
   # certificate of its CA. Left empty, the chart makes both.

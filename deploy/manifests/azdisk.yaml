@@ -117,7 +117,8 @@ metadata:
     app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: controller
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
+  # A controller of an earlier release renews by patch, and still runs during an upgrade.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
 ---
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -319,7 +320,7 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 32Mi
+              memory: 48Mi
           securityContext:
             privileged: true
           volumeMounts:

@@ -3,6 +3,7 @@ package kube_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -35,4 +36,20 @@ func BenchmarkColdStart(b *testing.B) {
 		stop()
 	}
 	b.ReportMetric(float64(untilClaims.Milliseconds())/float64(b.N), "ms-to-claims/op")
+}
+
+// BenchmarkAttachmentEvent takes a change from the server, whose time is included, to the cache.
+func BenchmarkAttachmentEvent(b *testing.B) {
+	api, volume := fakekube.New(fakekube.Options{}), fakekube.Volume("pv", "/disk")
+	watcher := connect(b, api, nil).Watch(b.Context())
+	for want := true; b.Loop(); want = !want {
+		if want {
+			api.Put(fakekube.Attachment(volume, "n1", nil))
+		} else {
+			api.Put(attached(volume, "n1", "0"))
+		}
+		for pending := !want; pending != want; runtime.Gosched() {
+			_, pending = watcher.AskedSince("n1", "/disk")
+		}
+	}
 }

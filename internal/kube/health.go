@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -18,15 +20,15 @@ import (
 // cluster.Limits as JSON. That is how nodes, which cannot ask Azure, learn them.
 func LimitsAnnotation(driver string) string { return driver + "/limits" }
 
-func (v volumeObject) summary(driver string) cluster.Volume {
+func (c *Client) summarize(v *corev1.PersistentVolume) cluster.Volume {
 	volume := cluster.Volume{
-		ID: v.Spec.handle(driver), Name: v.Metadata.Name,
-		Released: v.Status.Phase == "Released" || v.Status.Phase == "Failed",
+		ID: c.handle(&v.Spec), Name: v.Name,
+		Released: v.Status.Phase == corev1.VolumeReleased || v.Status.Phase == corev1.VolumeFailed,
 	}
 	if claim := v.Spec.ClaimRef; claim != nil {
 		volume.ClaimNamespace, volume.Claim = claim.Namespace, claim.Name
 	}
-	if text := v.Metadata.Annotations[LimitsAnnotation(driver)]; text != "" && json.Unmarshal([]byte(text), &volume.Limits) != nil {
+	if text := v.Annotations[LimitsAnnotation(c.driver)]; text != "" && json.Unmarshal([]byte(text), &volume.Limits) != nil {
 		volume.Limits = cluster.Limits{} // The controller writes it afresh.
 	}
 	return volume
@@ -53,7 +55,7 @@ func (w *Watcher) PlacedVolumes(ctx context.Context) ([]cluster.PlacedVolume, er
 	volumes := w.volumes().all()
 	placed := make([]cluster.PlacedVolume, 0, len(volumes)+len(inline))
 	for _, volume := range volumes {
-		placed = append(placed, cluster.PlacedVolume{Volume: volume, Placements: byName[volume.Name]})
+		placed = append(placed, cluster.PlacedVolume{Volume: *volume, Placements: byName[volume.Name]})
 	}
 	for id, placements := range inline {
 		placed = append(placed, cluster.PlacedVolume{Volume: cluster.Volume{ID: id}, Placements: placements})
@@ -67,12 +69,8 @@ func (w *Watcher) NoteLimits(ctx context.Context, persistentVolume string, limit
 	if err != nil {
 		return err
 	}
-	return volumes.patch(ctx, w.client.api, persistentVolume, types.MergePatchType,
+	return w.client.api.Volumes.Patch(ctx, persistentVolume, types.MergePatchType,
 		fields{"metadata": fields{"annotations": fields{LimitsAnnotation(w.client.driver): string(text)}}})
-}
-
-func (c *Client) attachmentName(volumeID, node string) string {
-	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(volumeID+c.driver+node)))
 }
 
 // VolumeOn reads the record of a volume that is attached to a node. If known has
@@ -80,19 +78,19 @@ func (c *Client) attachmentName(volumeID, node string) string {
 func (c *Client) VolumeOn(ctx context.Context, node string, known cluster.Volume) (cluster.Volume, error) {
 	name := known.Name
 	if name == "" {
-		var attachment attachmentObject
-		if found, err := attachments.get(ctx, c.api, c.attachmentName(known.ID, node), &attachment); !found {
+		attachment, err := c.api.Attachments.Get(ctx, c.attachmentName(known.ID, node))
+		if attachment == nil {
 			return known, cmp.Or(err, fault.NotFound.Errorf("no VolumeAttachment has the volume on node %q", node))
 		}
-		if name = attachment.Spec.Source.PersistentVolumeName; name == "" {
+		if name = ptr.Deref(attachment.Spec.Source.PersistentVolumeName, ""); name == "" {
 			return known, nil
 		}
 	}
-	var volume volumeObject
-	if found, err := volumes.get(ctx, c.api, name, &volume); !found {
+	volume, err := c.api.Volumes.Get(ctx, name)
+	if volume == nil {
 		return known, cmp.Or(err, fault.NotFound.Errorf("PersistentVolume %q is gone", name))
 	}
-	return volume.summary(c.driver), nil
+	return c.summarize(volume), nil
 }
 
 // StagingSuffixes maps each of the driver's volumes on a node to how the path at which the kubelet stages it ends.

@@ -1,172 +1,97 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
 const (
-	// A standby takes a Lease that it has seen unchanged for leaseDuration. The
-	// holder gives up after renewDeadline, which leaves it time to stop.
+	// A standby takes a Lease that it has seen unchanged for leaseDuration and one standbyPoll.
+	// The holder gives up after renewDeadline, which leaves it time to stop.
 	leaseDuration = 15 * time.Second
 	renewDeadline = 10 * time.Second
 	renewEvery    = 2 * time.Second
-	standbyPoll   = time.Second
+	// standbyPoll is the longest gap between a standby's reads. client-go adds up to 120% to retryPeriod.
+	standbyPoll = time.Second
+	retryPeriod = standbyPoll * 45 / 100
+	// leaseTimeout keeps one request that hangs from using up the whole term.
+	leaseTimeout = renewDeadline / 2
 )
 
-var errTaken = errors.New("another replica holds the Lease")
+var errTaken = errors.New("the Lease was deleted, or another replica holds it")
 
 // Lease is a held coordination.k8s.io Lease. Expiry is judged on each replica's
 // own monotonic clock, so clocks need not agree.
 type Lease struct {
-	client         *Client
-	resource       resource
-	name, identity string
-
-	lost         chan struct{}
-	stopRenewing context.CancelFunc
-	stopped      chan struct{}
-}
-
-type leaseObject struct {
-	Metadata objectMeta
-	Spec     struct {
-		HolderIdentity       string
-		LeaseDurationSeconds int
-		LeaseTransitions     int
-	}
+	lock          *termLock
+	lost, stopped chan struct{}
+	stopRenewing  context.CancelFunc
 }
 
 // AcquireLease blocks until it holds the Lease or ctx ends. The Lease is then
 // renewed until Release, whatever becomes of ctx, so that it covers a shutdown.
-func (c *Client) AcquireLease(ctx context.Context, namespace, name, identity string) (*Lease, error) {
+func (c *Client) AcquireLease(ctx context.Context, namespace, name, host string) (*Lease, error) {
 	if namespace == "" || name == "" {
 		return nil, errors.New("a Lease needs a namespace and a name")
 	}
-	l := &Lease{
-		client: c, resource: leases.in(namespace), name: name,
-		// A StatefulSet's pod and its replacement share a name, and can overlap.
-		identity: identity + "_" + rand.Text()[:8],
-		lost:     make(chan struct{}), stopped: make(chan struct{}),
+	// Two replicas can have one host name: a StatefulSet's pod and its replacement, or two pods on the host's network.
+	identity := host + "_" + strings.ToLower(rand.Text()[:8])
+	// client-go would log a lost race, and even a clean stop, as an error. The lock reports real trouble.
+	electing, stop := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
+	l, acquired := &Lease{lost: make(chan struct{}), stopped: make(chan struct{}), stopRenewing: stop}, make(chan struct{})
+	var once sync.Once
+	l.lock = &termLock{
+		Interface: &resourcelock.LeaseLock{
+			Client: c.leases, LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+		},
+		log: c.log,
+		endTerm: func(why error) {
+			if electing.Err() == nil {
+				stop()
+				once.Do(func() { close(l.lost); c.log.Error("Lost the Lease", "lease", name, "error", why) })
+			}
+		},
 	}
-	var last sighting
-	for {
-		began := time.Now()
-		err := l.tryAcquire(ctx, &last)
-		if err == nil && time.Since(began) < renewDeadline/2 {
-			c.log.Info("Acquired the Lease", "lease", name, "identity", l.identity)
-			ctx, l.stopRenewing = context.WithCancel(context.WithoutCancel(ctx))
-			go l.renew(ctx, began)
-			return l, nil
-		}
-		if err != nil && ctx.Err() == nil && !errors.Is(err, errTaken) && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
-			c.log.Warn("Cannot acquire the Lease", "error", err)
-		}
-		if pause.For(ctx, standbyPoll) != nil {
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// sighting is a version of the Lease, and when a standby first saw it.
-type sighting struct {
-	leaseObject
-	since time.Time
-}
-
-func (l *Lease) tryAcquire(ctx context.Context, last *sighting) error {
-	current, found, err := l.read(ctx)
-	if err != nil {
-		return err
-	}
-	// A deleted Lease has a holder that does not know yet, so it must run out too.
-	if found && current != last.leaseObject {
-		if holder := current.Spec.HolderIdentity; holder != "" && holder != last.Spec.HolderIdentity {
-			l.client.log.Info("Standing by for the Lease", "lease", l.name, "holder", holder)
-		}
-		*last = sighting{current, time.Now()}
-	}
-	holder, term := last.Spec.HolderIdentity, time.Duration(last.Spec.LeaseDurationSeconds)*time.Second
-	if holder != "" && holder != l.identity && time.Since(last.since) < term+standbyPoll {
-		return errTaken
-	}
-	now := metav1.NowMicro()
-	spec := fields{
-		"holderIdentity": l.identity, "leaseDurationSeconds": int(leaseDuration.Seconds()),
-		"acquireTime": now, "renewTime": now, "leaseTransitions": current.Spec.LeaseTransitions + 1,
-	}
-	if found {
-		return l.write(ctx, current, spec)
-	}
-	return l.resource.create(ctx, l.client.urgent, l.name, fields{
-		"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": fields{"name": l.name}, "spec": spec,
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: l.lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { close(acquired) },
+			OnStoppedLeading: func() { close(l.stopped) },
+			OnNewLeader: func(holder string) {
+				if holder != "" && holder != identity {
+					c.log.Info("Standing by for the Lease", "lease", name, "holder", holder)
+				}
+			},
+		},
 	})
-}
-
-func (l *Lease) read(ctx context.Context) (current leaseObject, found bool, err error) {
-	found, err = l.resource.get(ctx, l.client.urgent, l.name, &current)
-	return current, found, err
-}
-
-// write fails if the Lease has changed since it was read.
-func (l *Lease) write(ctx context.Context, read leaseObject, spec fields) error {
-	return l.resource.patch(ctx, l.client.urgent, l.name, types.MergePatchType,
-		fields{"metadata": fields{"resourceVersion": read.Metadata.ResourceVersion}, "spec": spec})
-}
-
-func (l *Lease) writeIfHeld(ctx context.Context, spec fields) error {
-	current, _, err := l.read(ctx)
 	if err != nil {
-		return err
+		stop()
+		return nil, err
 	}
-	if current.Spec.HolderIdentity != l.identity {
-		return errTaken
+	go elector.Run(electing)
+	select {
+	case <-acquired:
+		c.log.Info("Acquired the Lease", "lease", name, "identity", identity)
+		return l, nil
+	case <-ctx.Done():
+		stop()
+		<-l.stopped
+		return nil, ctx.Err()
 	}
-	return l.write(ctx, current, spec)
-}
-
-// renew counts each term from before its request was sent, which is no later
-// than any standby can have seen it.
-func (l *Lease) renew(ctx context.Context, renewed time.Time) {
-	defer close(l.stopped)
-	for {
-		term, cancel := context.WithDeadline(ctx, renewed.Add(renewDeadline))
-		var err error
-		renewed, err = l.renewOnce(term)
-		cancel()
-		if ctx.Err() != nil {
-			return
-		}
-		if err != nil {
-			l.client.log.Error("Lost the Lease", "lease", l.name, "error", err)
-			close(l.lost)
-			return
-		}
-	}
-}
-
-func (l *Lease) renewOnce(term context.Context) (sent time.Time, err error) {
-	for pause.For(term, renewEvery) == nil {
-		sent = time.Now()
-		// One request that hangs must not use up the whole term.
-		attempt, cancel := context.WithTimeout(term, renewDeadline/2)
-		err = l.writeIfHeld(attempt, fields{"renewTime": metav1.NowMicro()})
-		cancel()
-		if err == nil || errors.Is(err, errTaken) {
-			return sent, err
-		}
-	}
-	return sent, fmt.Errorf("not renewed for %v: %w", renewDeadline, cmp.Or(err, term.Err()))
 }
 
 // Lost is closed when the Lease could not be renewed, at least five seconds
@@ -174,16 +99,98 @@ func (l *Lease) renewOnce(term context.Context) (sent time.Time, err error) {
 func (l *Lease) Lost() <-chan struct{} { return l.lost }
 
 // Release hands the Lease to a standby without the wait. Stop all work first.
+// client-go's ReleaseOnCancel would also release after a failed renewal, while work still runs.
 func (l *Lease) Release(ctx context.Context) error {
 	l.stopRenewing()
 	<-l.stopped
-	release := func() error { return l.writeIfHeld(ctx, fields{"holderIdentity": nil}) }
+	release := func() error {
+		record, _, err := l.lock.Interface.Get(ctx)
+		if err != nil || record.HolderIdentity != l.lock.Identity() {
+			return err
+		}
+		record.HolderIdentity = ""
+		return l.lock.Interface.Update(ctx, *record)
+	}
 	err := release()
 	if apierrors.IsConflict(err) { // The renewal that was cut short landed after all.
 		err = release()
 	}
-	if errors.Is(err, errTaken) {
+	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
+}
+
+// termLock adds two guarantees to client-go's lock. The holder learns when its term ends, counted from
+// before its last renewal was sent. And a deleted Lease must run out too, since its holder may not know yet.
+// Only the elector's goroutine calls its methods.
+type termLock struct {
+	resourcelock.Interface
+	log     *slog.Logger
+	endTerm func(why error)
+
+	// seen is the latest record that was read, and deleted says that the Lease has gone since.
+	seen    *resourcelock.LeaderElectionRecord
+	deleted bool
+	// renewed is when the last write that succeeded was sent. expiry is nil until there is one.
+	renewed time.Time
+	expiry  *time.Timer
+}
+
+func (t *termLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
+	defer cancel()
+	record, raw, err := t.Interface.Get(ctx)
+	t.report("read", err)
+	t.deleted = apierrors.IsNotFound(err)
+	if t.expiry != nil && (t.deleted || (err == nil && record.HolderIdentity != t.Identity())) {
+		t.endTerm(errTaken)
+		return nil, nil, errTaken
+	}
+	if t.deleted && t.seen != nil {
+		return t.seen, []byte("deleted"), nil
+	}
+	if err == nil {
+		record.LeaseDurationSeconds += int(standbyPoll.Seconds())
+		t.seen = record
+	}
+	return record, raw, err
+}
+
+func (t *termLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return t.write(ctx, record, t.Interface.Create)
+}
+
+func (t *termLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if t.deleted {
+		return t.Create(ctx, record)
+	}
+	return t.write(ctx, record, t.Interface.Update)
+}
+
+func (t *termLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	// client-go would renew as often as a standby reads.
+	if err := pause.For(ctx, time.Until(t.renewed.Add(renewEvery))); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
+	defer cancel()
+	record.RenewTime = metav1.Now()
+	if err := send(ctx, record); err != nil {
+		t.report("write", err)
+		return err
+	}
+	if t.expiry != nil {
+		t.expiry.Stop()
+	}
+	t.renewed, t.deleted = record.RenewTime.Time, false
+	t.expiry = time.AfterFunc(time.Until(t.renewed.Add(renewDeadline)), func() { t.endTerm(fmt.Errorf("not renewed for %v", renewDeadline)) })
+	return nil
+}
+
+func (t *termLock) report(verb string, err error) {
+	raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || (verb == "read" && apierrors.IsNotFound(err))
+	if err != nil && !raced && !errors.Is(err, context.Canceled) {
+		t.log.Warn("Cannot "+verb+" the Lease", "lease", t.Describe(), "error", err)
+	}
 }

@@ -2,8 +2,10 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -20,10 +22,18 @@ import (
 type link struct {
 	api              http.Handler
 	cut, loseReplies atomic.Bool
+	// outage, if set, answers every request.
+	outage atomic.Pointer[func(http.ResponseWriter) error]
 }
 
 func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
 	reply := httptest.NewRecorder()
+	if answer := l.outage.Load(); answer != nil {
+		if err := (*answer)(reply); err != nil {
+			return nil, err
+		}
+		return reply.Result(), nil
+	}
 	cut := l.cut.Load()
 	if !cut {
 		l.api.ServeHTTP(reply, r)
@@ -104,7 +114,7 @@ func TestHolderLearnsOfLossBeforeAStandbyTakesOver(t *testing.T) {
 				}
 				holder.cut.Store(false)
 				release(t, first)
-				if got := fakekube.List[coordinationv1.Lease](holder.api.(*fakekube.Server))[0].Spec.HolderIdentity; got == nil || *got != second.identity {
+				if got := fakekube.List[coordinationv1.Lease](holder.api.(*fakekube.Server))[0].Spec.HolderIdentity; got == nil || *got != second.lock.Identity() {
 					t.Error("the old holder released its successor's Lease")
 				}
 				release(t, second)
@@ -127,4 +137,62 @@ func TestLeaseSurvivesAShortOutage(t *testing.T) {
 		}
 		release(t, lease)
 	})
+}
+
+// Earlier releases wrote the Lease by merge patches, and released it by removing its holder.
+func TestAnEarlierReleaseAndThisOneExcludeEachOther(t *testing.T) {
+	for ending, patch := range map[string]string{"released": `{"spec":{"holderIdentity":null}}`, "abandoned": ""} {
+		t.Run(ending, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := fakekube.New(fakekube.Options{Full: true})
+				write := func(method, name, body string) {
+					req, reply := httptest.NewRequest(method, "/apis/coordination.k8s.io/v1/namespaces/ns/leases"+name, strings.NewReader(body)), httptest.NewRecorder()
+					req.Header.Set("Content-Type", "application/merge-patch+json")
+					if api.ServeHTTP(reply, req); reply.Code >= http.StatusBadRequest {
+						t.Fatal(reply.Body)
+					}
+				}
+				// The old holder's clock is a day behind.
+				now := func() string { return time.Now().Add(-24 * time.Hour).UTC().Format(metav1.RFC3339Micro) }
+				write(http.MethodPost, "", fmt.Sprintf(`{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","metadata":{"name":"controller"},
+					"spec":{"holderIdentity":"pod-0_old","leaseDurationSeconds":15,"acquireTime":%[1]q,"renewTime":%[1]q,"leaseTransitions":1}}`, now()))
+				standby := contend(t, &link{api: api})
+				for range 100 {
+					time.Sleep(renewEvery)
+					write(http.MethodPatch, "/controller", fmt.Sprintf(`{"spec":{"renewTime":%q}}`, now()))
+				}
+				if len(standby) > 0 {
+					t.Fatal("two holders")
+				}
+				ended, least := time.Now(), 16*time.Second
+				if patch != "" {
+					write(http.MethodPatch, "/controller", patch)
+					least = 0
+				}
+				lease := <-standby
+				if waited := time.Since(ended); waited < least || waited > least+2*standbyPoll {
+					t.Errorf("took over after %v", waited)
+				}
+
+				// An old standby waits while the Lease names a holder and changes within its duration.
+				last := fakekube.List[coordinationv1.Lease](api)[0]
+				time.Sleep(time.Millisecond)
+				for range 10 {
+					time.Sleep(renewEvery)
+					next := fakekube.List[coordinationv1.Lease](api)[0]
+					if !strings.HasPrefix(*next.Spec.HolderIdentity, "pod-0_") || *next.Spec.LeaseDurationSeconds != 15 || next.ResourceVersion == last.ResourceVersion {
+						t.Fatalf("the Lease went from %v to %v", last, next)
+					}
+					last = next
+				}
+				if writes := api.Requests()["update leases"]; writes != 11 {
+					t.Errorf("%d writes, want one to acquire and ten to renew", writes)
+				}
+				release(t, lease)
+				if holder := fakekube.List[coordinationv1.Lease](api)[0].Spec.HolderIdentity; holder != nil && *holder != "" {
+					t.Errorf("%q holds a released Lease", *holder)
+				}
+			})
+		})
+	}
 }

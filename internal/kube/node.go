@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -33,13 +35,15 @@ var errNotRegistered = errors.New("the kubelet has not registered the driver yet
 // from every node would cost the API server the square of the cluster's size.
 func (c *Client) NodeFacts(ctx context.Context, name string) (labels map[string]string, attachedVolumeIDs []string, err error) {
 	node, err := c.node(ctx, name)
-	return node.Metadata.Labels, node.volumeIDs(c.driver), err
+	if err != nil {
+		return nil, nil, err
+	}
+	return node.Labels, handlesOn(node, c.driver), nil
 }
 
-func (c *Client) node(ctx context.Context, name string) (nodeObject, error) {
-	var node nodeObject
-	found, err := nodes.get(ctx, c.api, name, &node)
-	if err == nil && !found {
+func (c *Client) node(ctx context.Context, name string) (*corev1.Node, error) {
+	node, err := c.api.Nodes.Get(ctx, name)
+	if err == nil && node == nil {
 		err = fault.NotFound.Errorf("Kubernetes has no node %q: --nodeid must be the node's name", name)
 	}
 	return node, err
@@ -79,16 +83,14 @@ func (c *Client) untaint(ctx context.Context, name string) error {
 	if patch == nil {
 		return nil
 	}
-	var csiNode struct {
-		Spec struct{ Drivers []struct{ Name string } }
-	}
-	if _, err := csiNodes.get(ctx, c.api, name, &csiNode); err != nil {
+	csiNode, err := c.api.CSINodes.Get(ctx, name)
+	if err != nil {
 		return err
 	}
-	if !slices.Contains(csiNode.Spec.Drivers, struct{ Name string }{c.driver}) {
+	if csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == c.driver }) {
 		return errNotRegistered
 	}
-	if err := nodes.patch(ctx, c.api, name, types.JSONPatchType, patch); err != nil {
+	if err := c.api.Nodes.Patch(ctx, name, types.JSONPatchType, patch); err != nil {
 		return err
 	}
 	c.log.Info("Removed the startup taint", "taint", key)
@@ -98,27 +100,24 @@ func (c *Client) untaint(ctx context.Context, name string) error {
 // WaitForDrain keeps the node plugin alive while a node that is being emptied
 // still has volumes to unmount. On any other node, as in an upgrade, it returns at once.
 func (c *Client) WaitForDrain(ctx context.Context, name string) error {
-	var node nodeObject
-	found, err := nodes.get(ctx, c.api, name, &node)
+	node, err := c.api.Nodes.Get(ctx, name)
 	if err != nil {
 		return err
 	}
-	if found && !slices.ContainsFunc(node.Spec.Taints, func(t taint) bool { return slices.Contains(drainTaints, t.Key) }) {
+	if node != nil && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(drainTaints, t.Key) }) {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	left := newMirror(c, attachments, func(a attachmentObject) (string, struct{}, bool) {
-		return a.Spec.NodeName, struct{}{}, a.Spec.NodeName == name && a.Spec.Attacher == c.driver
-	})
+	left := newInformer(c.watched.Attachments, c.libraryLog(), c.trimAttachment)
 	go left.run(ctx)
 	if err := left.ready(ctx); err != nil {
 		return err
 	}
-	c.log.Info("The node is draining; waiting for its volumes to detach", "volumes", len(left.all()))
-	for len(left.all()) > 0 {
+	c.log.Info("The node is draining; waiting for its volumes to detach", "volumes", len(left.onNode(name)))
+	for len(left.onNode(name)) > 0 {
 		if pause.For(ctx, firstPoll) != nil {
-			return fmt.Errorf("%d volumes are still attached to node %q: %w", len(left.all()), name, ctx.Err())
+			return fmt.Errorf("%d volumes are still attached to node %q: %w", len(left.onNode(name)), name, ctx.Err())
 		}
 	}
 	return nil

@@ -1,143 +1,124 @@
 package kube
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 )
 
 const (
+	// InTreePlugin was Kubernetes' own plugin for Azure disks. Its volumes now go to the CSI driver named InTreeHeir.
+	InTreePlugin = "kubernetes.io/azure-disk"
+	InTreeHeir   = "disk.csi.azure.com"
+
 	resourceGroupLabel = "kubernetes.azure.com/resource-group"
-	// inTreeHeir is the driver to which Kubernetes sends in-tree Azure disks.
-	inTreeHeir = "disk.csi.azure.com"
 )
 
-// object is the part of an API object that the driver decodes.
-type object interface{ identity() objectMeta }
+// VolumeRef is a volume as a CSI driver knows it. It is zero for a volume of any other kind.
+type VolumeRef struct{ Driver, Handle string }
 
-type objectMeta struct{ Name, ResourceVersion string }
-
-type nodeObject struct {
-	Metadata struct {
-		objectMeta
-		Labels map[string]string
+// handleFor is empty for another driver's volume.
+func (v VolumeRef) handleFor(driver string) string {
+	if v.Driver != driver {
+		return ""
 	}
-	Spec struct {
-		ProviderID string
-		Taints     []taint
-	}
-	Status struct {
-		Addresses       []struct{ Type, Address string }
-		Conditions      []struct{ Type, Status string }
-		VolumesInUse    []string
-		VolumesAttached []struct{ Name string }
-	}
+	return v.Handle
 }
 
-type taint struct{ Key, Value string }
-
-func (n nodeObject) identity() objectMeta { return n.Metadata.objectMeta }
-
-func (n nodeObject) summary(driver string) cluster.Node {
-	node := cluster.Node{
-		Name:          n.Metadata.Name,
-		ProviderID:    n.Spec.ProviderID,
-		ResourceGroup: n.Metadata.Labels[resourceGroupLabel],
-		HasVolumes:    len(n.volumeIDs(driver)) > 0,
-		Fence:         n.fence(driver),
+// VolumeOf returns the volume that a PersistentVolume, or an attachment's inline spec, stands for.
+func VolumeOf(spec *corev1.PersistentVolumeSpec) VolumeRef {
+	switch {
+	case spec == nil:
+	case spec.CSI != nil:
+		return VolumeRef{spec.CSI.Driver, spec.CSI.VolumeHandle}
+	case spec.AzureDisk != nil:
+		return VolumeRef{InTreeHeir, spec.AzureDisk.DataDiskURI}
 	}
-	for _, address := range n.Status.Addresses {
-		if address.Type == "InternalIP" {
-			node.PrivateIPs = append(node.PrivateIPs, address.Address)
-		}
-	}
-	for _, condition := range n.Status.Conditions {
-		if condition.Type == "Ready" {
-			node.Ready = condition.Status == "True"
-		}
-	}
-	return node
+	return VolumeRef{}
 }
 
-// volumeIDs returns the driver's volumes that the node was told of or wants to use.
-func (n nodeObject) volumeIDs(driver string) []string {
-	names := slices.Clone(n.Status.VolumesInUse)
-	for _, attached := range n.Status.VolumesAttached {
-		names = append(names, attached.Name)
+// VolumesInUse returns the volumes that a node's kubelet uses or waits for.
+func VolumesInUse(node *corev1.Node) (volumes []VolumeRef) {
+	for _, name := range node.Status.VolumesInUse {
+		volumes = append(volumes, parseUniqueName(name))
 	}
-	var ids []string
-	for _, name := range names {
-		id, ours := strings.CutPrefix(name, "kubernetes.io/csi/"+driver+"^")
-		if !ours && driver == inTreeHeir {
-			id, ours = strings.CutPrefix(name, "kubernetes.io/azure-disk/")
-		}
-		if ours && !containsFold(ids, id) {
-			ids = append(ids, id)
+	return volumes
+}
+
+// VolumesAttached returns the volumes that the control plane has told a node it has.
+func VolumesAttached(node *corev1.Node) (volumes []VolumeRef) {
+	for _, attached := range node.Status.VolumesAttached {
+		volumes = append(volumes, parseUniqueName(attached.Name))
+	}
+	return volumes
+}
+
+func parseUniqueName(name corev1.UniqueVolumeName) VolumeRef {
+	if rest, isCSI := strings.CutPrefix(string(name), "kubernetes.io/csi/"); isCSI {
+		driver, handle, _ := strings.Cut(rest, "^")
+		return VolumeRef{driver, handle}
+	}
+	if handle, inTree := strings.CutPrefix(string(name), InTreePlugin+"/"); inTree {
+		return VolumeRef{InTreeHeir, handle}
+	}
+	return VolumeRef{}
+}
+
+// handlesOf returns each of a driver's handles once.
+func handlesOf(volumes []VolumeRef, driver string) (handles []string) {
+	for _, volume := range volumes {
+		if volume.Driver == driver && !containsFold(handles, volume.Handle) {
+			handles = append(handles, volume.Handle)
 		}
 	}
-	return ids
+	return handles
+}
+
+// handlesOn returns the driver's volumes that a node was told of or wants to use.
+func handlesOn(node *corev1.Node, driver string) []string {
+	return handlesOf(append(VolumesInUse(node), VolumesAttached(node)...), driver)
 }
 
 func containsFold(ids []string, id string) bool {
 	return slices.ContainsFunc(ids, func(other string) bool { return strings.EqualFold(other, id) })
 }
 
-type volumeObject struct {
-	Metadata struct {
-		objectMeta
-		UID         string
-		Annotations map[string]string
+// NodeOf returns what a driver needs to know of a Node.
+func NodeOf(n *corev1.Node, driver string) cluster.Node {
+	node := cluster.Node{
+		Name: n.Name, ProviderID: n.Spec.ProviderID, ResourceGroup: n.Labels[resourceGroupLabel],
+		Ready: ReadyCondition(n).Status == corev1.ConditionTrue, HasVolumes: len(handlesOn(n, driver)) > 0, Fence: fenceOf(n, driver),
 	}
-	Spec   volumeSpec
-	Status struct{ Phase string }
-}
-
-func (v volumeObject) identity() objectMeta { return v.Metadata.objectMeta }
-
-type volumeSpec struct {
-	CSI       struct{ Driver, VolumeHandle string }
-	AzureDisk struct{ DiskURI string }
-	ClaimRef  *reference
-}
-
-// handle is empty for another driver's volume.
-func (s volumeSpec) handle(driver string) string {
-	switch driver {
-	case s.CSI.Driver:
-		return s.CSI.VolumeHandle
-	case inTreeHeir:
-		return s.AzureDisk.DiskURI
-	}
-	return ""
-}
-
-type reference struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Namespace  string `json:"namespace,omitempty"`
-	Name       string `json:"name"`
-	UID        string `json:"uid,omitempty"`
-}
-
-type attachmentObject struct {
-	Metadata struct {
-		objectMeta
-		DeletionTimestamp string
-	}
-	Spec struct {
-		Attacher, NodeName string
-		Source             struct {
-			PersistentVolumeName string
-			InlineVolumeSpec     volumeSpec
+	for _, address := range n.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			node.PrivateIPs = append(node.PrivateIPs, address.Address)
 		}
 	}
-	Status struct {
-		Attached           bool
-		AttachmentMetadata struct{ LUN string }
-	}
+	return node
 }
 
-func (a attachmentObject) identity() objectMeta { return a.Metadata.objectMeta }
+// ReadyCondition is zero for a node that has never reported.
+func ReadyCondition(node *corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
 
-func (a attachmentObject) lun() (int, bool) { return cluster.ParseLUN(a.Status.AttachmentMetadata.LUN) }
+// AttachmentName is the name that Kubernetes gives to a volume's attachment to a node.
+func AttachmentName(volume VolumeRef, node string) string {
+	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(volume.Handle+volume.Driver+node)))
+}
+
+// LUNOf returns the LUN that an attachment tells its node to use, if it has one yet.
+func LUNOf(a *storagev1.VolumeAttachment) (lun int, ok bool) {
+	return cluster.ParseLUN(a.Status.AttachmentMetadata[cluster.LUNKey])
+}

@@ -3,23 +3,26 @@ package kube
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
+	"errors"
+	"math"
+	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
 const (
-	// maxSeries bounds the distinct events that are remembered or waiting.
-	maxSeries = 1024
 	// repeatEvery is how often the count of a repeating event is brought up to date.
 	repeatEvery = 30 * time.Second
 	// eventGap keeps events from using the request budget that attaches need.
@@ -27,130 +30,143 @@ const (
 	maxMessageSize = 1024
 )
 
-// Recorder publishes Kubernetes Events in the background.
-type Recorder struct {
-	client *Client
-	queue  chan *series
-
-	mu     sync.Mutex
-	series map[cluster.Event]*series
-}
+// Recorder publishes Kubernetes Events in the background. client-go queues them, counts
+// repeats, combines those that differ only in their messages, and retries through an outage.
+type Recorder struct{ events record.EventRecorder }
 
 var _ cluster.Recorder = (*Recorder)(nil)
 
-// series is an event and its repeats, on one object.
-type series struct {
-	event cluster.Event
-
-	// Guarded by Recorder.mu.
-	count     int
-	waiting   bool
-	published time.Time
-
-	// The Event object, once there is one. Only the publisher uses these.
-	namespace, name string
-}
+var diskInMessage = regexp.MustCompile(`(?i)/disks/[\w.-]+|[\w.-]+\.vhd`)
 
 // Recorder returns a recorder that publishes until ctx ends.
 func (c *Client) Recorder(ctx context.Context) *Recorder {
-	r := &Recorder{client: c, queue: make(chan *series, maxSeries), series: map[cluster.Event]*series{}}
-	go r.run(ctx)
-	return r
+	// client-go would log each event that is dropped as an error, though an API may offer no events at all.
+	quiet := logr.Discard()
+	broadcaster := record.NewBroadcaster(record.WithContext(logr.NewContext(ctx, quiet)), record.WithCorrelatorOptions(record.CorrelatorOptions{
+		// `azdisk explain` looks among a node's events for one that starts with its disk.
+		// So events about different disks are never combined, and a combined one gets no prefix.
+		KeyFunc: func(event *corev1.Event) (group, message string) {
+			group, message = record.EventAggregatorByReasonFunc(event)
+			return group + diskInMessage.FindString(message), message
+		},
+		MessageFunc: func(event *corev1.Event) string { return event.Message },
+		// The spam filter is off, since one noisy reason would silence all others on its object. The sink spaces repeats instead.
+		BurstSize: math.MaxInt, SpamKeyFunc: func(*corev1.Event) string { return "" },
+	}))
+	broadcaster.StartRecordingToSink(&eventSink{ctx: ctx, client: c, resting: map[string]*corev1.Event{}})
+	return &Recorder{broadcaster.NewRecorder(nil, corev1.EventSource{Component: c.driver}).WithLogger(quiet)}
 }
 
-// Record never blocks. Repeats raise the count of the first event, and new
-// events are dropped while too many wait.
+// Record never blocks. New events are dropped while a thousand wait.
 func (r *Recorder) Record(event cluster.Event) {
 	if len(event.Message) > maxMessageSize {
 		event.Message = strings.ToValidUTF8(event.Message[:maxMessageSize-3], "") + "..."
 	}
-	onVolume, onNode := event, event
-	onVolume.Node, onNode.PersistentVolume = "", ""
-	if event.PersistentVolume != "" {
-		r.count(onVolume)
+	severity := corev1.EventTypeNormal
+	if event.Warning {
+		severity = corev1.EventTypeWarning
 	}
-	if event.Node != "" {
-		r.count(onNode)
+	on := func(kind, name, uid string) {
+		if name != "" {
+			r.events.Event(&corev1.ObjectReference{APIVersion: "v1", Kind: kind, Name: name, UID: types.UID(uid)}, severity, string(event.Reason), event.Message)
+		}
 	}
+	on("PersistentVolume", event.PersistentVolume, "")
+	// The name serves as the UID, as in the kubelet's events, so that `kubectl describe node` finds it.
+	on("Node", strings.ToLower(event.Node), strings.ToLower(event.Node))
 }
 
-func (r *Recorder) count(event cluster.Event) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	s := r.series[event]
-	if s == nil {
-		if len(r.series) == maxSeries {
-			maps.DeleteFunc(r.series, func(_ cluster.Event, old *series) bool { return !old.waiting })
-		}
-		if len(r.series) == maxSeries {
-			return
-		}
-		s = &series{event: event}
-		r.series[event] = s
-	}
-	s.count++
-	if !s.waiting {
-		s.waiting = true
-		// The queue has room for every series that can be waiting.
-		time.AfterFunc(time.Until(s.published.Add(repeatEvery)), func() { r.queue <- s })
-	}
+// eventSink writes each Event at most once in repeatEvery, and moves those about a volume to its claim.
+type eventSink struct {
+	ctx    context.Context
+	client *Client
+
+	mu sync.Mutex
+	// resting has the names of the Events that were written lately, each with its latest repeat since then, if any.
+	resting map[string]*corev1.Event
 }
 
-func (r *Recorder) run(ctx context.Context) {
-	for pause.For(ctx, eventGap) == nil {
-		select {
-		case <-ctx.Done():
-		case s := <-r.queue:
-			r.mu.Lock()
-			count := s.count
-			s.waiting, s.published = false, time.Now()
-			r.mu.Unlock()
-			if err := r.publish(ctx, s, count); err != nil {
-				r.client.log.Debug("Dropped an event", "reason", s.event.Reason, "error", err)
-			}
-		}
-	}
+func (s *eventSink) Update(event *corev1.Event) (*corev1.Event, error) { return s.Create(event) }
+func (s *eventSink) Patch(event *corev1.Event, _ []byte) (*corev1.Event, error) {
+	return s.Create(event)
 }
 
-func (r *Recorder) publish(ctx context.Context, s *series, count int) error {
-	c, now := r.client, metav1.Now()
-	if s.name != "" {
-		err := events.in(s.namespace).patch(ctx, c.api, s.name, types.MergePatchType, fields{"count": count, "lastTimestamp": now})
-		if !apierrors.IsNotFound(err) { // Events expire.
-			return err
+// Create answers with a blank Event, since the server's has nothing that client-go needs to remember.
+func (s *eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	s.mu.Lock()
+	_, resting := s.resting[event.Name]
+	if resting {
+		s.resting[event.Name] = event
+	}
+	s.mu.Unlock()
+	if resting {
+		return &corev1.Event{}, nil
+	}
+	if err := s.write(*event); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	s.rest(event.Name)
+	s.mu.Unlock()
+	_ = pause.For(s.ctx, eventGap) // The broadcaster sees the end of ctx by itself.
+	return &corev1.Event{}, nil
+}
+
+// rest holds back an Event's repeats, and then writes the latest. The caller holds mu.
+func (s *eventSink) rest(name string) {
+	s.resting[name] = nil
+	time.AfterFunc(repeatEvery, func() {
+		s.mu.Lock()
+		repeat := s.resting[name]
+		s.mu.Unlock()
+		unwritten := repeat != nil && s.write(*repeat) != nil
+
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		latest := s.resting[name]
+		if latest == nil || s.ctx.Err() != nil {
+			delete(s.resting, name)
+		} else if s.rest(name); unwritten || latest != repeat {
+			s.resting[name] = latest
 		}
-	}
-	subject, err := r.subject(ctx, s.event)
-	if err != nil {
-		return err
-	}
-	severity := "Normal"
-	if s.event.Warning {
-		severity = "Warning"
-	}
-	s.namespace = cmp.Or(subject.Namespace, metav1.NamespaceDefault)
-	s.name = fmt.Sprintf("%s.%x", strings.TrimRight(subject.Name[:min(len(subject.Name), 200)], ".-"), now.UnixNano())
-	return events.in(s.namespace).create(ctx, c.api, s.name, fields{
-		"apiVersion": "v1", "kind": "Event", "metadata": fields{"name": s.name},
-		"involvedObject": subject, "type": severity, "reason": s.event.Reason, "message": s.event.Message,
-		"source": fields{"component": c.driver}, "reportingComponent": c.driver,
-		"count": count, "firstTimestamp": now, "lastTimestamp": now,
 	})
 }
 
-// subject is the node, or the volume's claim, or the volume if it has none.
-func (r *Recorder) subject(ctx context.Context, event cluster.Event) (reference, error) {
-	if node := strings.ToLower(event.Node); node != "" {
-		// Like the kubelet's, so that `kubectl describe node` finds it.
-		return reference{APIVersion: "v1", Kind: "Node", Name: node, UID: node}, nil
+// write returns an error only if another try may succeed.
+func (s *eventSink) write(event corev1.Event) error {
+	err := s.send(&event)
+	if err != nil {
+		s.client.log.Debug("Cannot write an event", "reason", event.Reason, "error", err)
 	}
-	var volume volumeObject
-	if _, err := volumes.get(ctx, r.client.api, event.PersistentVolume, &volume); err != nil {
-		return reference{}, err
+	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		if code := refusal.Status().Code; code < http.StatusInternalServerError && code != http.StatusTooManyRequests {
+			return nil
+		}
 	}
-	if claim := volume.Spec.ClaimRef; claim != nil {
-		claim.APIVersion, claim.Kind = "v1", "PersistentVolumeClaim"
-		return *claim, nil
+	return err
+}
+
+func (s *eventSink) send(event *corev1.Event) error {
+	api, subject := &s.client.api, &event.InvolvedObject
+	if subject.Kind == "PersistentVolume" {
+		volume, err := api.Volumes.Get(s.ctx, subject.Name)
+		if err != nil {
+			return err
+		}
+		if volume != nil {
+			subject.UID = volume.UID
+			if claim := volume.Spec.ClaimRef; claim != nil {
+				subject.Kind, subject.Namespace, subject.Name, subject.UID = "PersistentVolumeClaim", claim.Namespace, claim.Name, claim.UID
+			}
+		}
 	}
-	return reference{APIVersion: "v1", Kind: "PersistentVolume", Name: event.PersistentVolume, UID: volume.Metadata.UID}, nil
+	event.Namespace, event.ReportingController = cmp.Or(subject.Namespace, metav1.NamespaceDefault), s.client.driver
+	events := api.Events.In(event.Namespace)
+	if event.Count > 1 {
+		patch := fields{"count": event.Count, "lastTimestamp": event.LastTimestamp, "message": event.Message}
+		if err := events.Patch(s.ctx, event.Name, types.MergePatchType, patch); !apierrors.IsNotFound(err) { // Events expire.
+			return err
+		}
+	}
+	return events.create(s.ctx, event)
 }

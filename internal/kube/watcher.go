@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -25,9 +29,9 @@ const (
 // Watcher is the controller's view of the cluster.
 type Watcher struct {
 	client  *Client
-	nodes   *mirror[nodeObject, cluster.Node]
-	claims  *mirror[attachmentObject, *claim]
-	volumes func() *mirror[volumeObject, cluster.Volume]
+	nodes   *informer[cluster.Node]
+	claims  *informer[claim]
+	volumes func() *informer[cluster.Volume]
 
 	// lifetime bounds shared reads, which must outlive the caller that began them.
 	lifetime  context.Context
@@ -60,17 +64,17 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 		client:   c,
 		lifetime: ctx,
 		started:  time.Now(),
-		claims:   newMirror(c, attachments, c.trimAttachment),
-		nodes: newMirror(c, nodes, func(n nodeObject) (string, cluster.Node, bool) {
-			return n.Metadata.Name, n.summary(c.driver), true
-		}),
-		volumes: sync.OnceValue(func() *mirror[volumeObject, cluster.Volume] {
-			m := newMirror(c, volumes, func(v volumeObject) (string, cluster.Volume, bool) {
-				volume := v.summary(c.driver)
-				return volume.Name, volume, volume.ID != ""
+		claims:   newInformer(c.watched.Attachments, c.libraryLog(), c.trimAttachment),
+		nodes:    newInformer(c.watched.Nodes, c.libraryLog(), func(n *corev1.Node) (*cluster.Node, string) { return new(NodeOf(n, c.driver)), "" }),
+		volumes: sync.OnceValue(func() *informer[cluster.Volume] {
+			volumes := newInformer(c.watched.Volumes, c.libraryLog(), func(v *corev1.PersistentVolume) (*cluster.Volume, string) {
+				if c.handle(&v.Spec) == "" {
+					return nil, ""
+				}
+				return new(c.summarize(v)), ""
 			})
-			go m.run(ctx)
-			return m
+			go volumes.run(ctx)
+			return volumes
 		}),
 	}
 	go w.claims.run(ctx)
@@ -78,7 +82,8 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 		// The first attach waits for the attachments but not for the nodes, whose
 		// far larger list would compete for the processor.
 		select {
-		case <-w.claims.settled:
+		case <-w.claims.synced:
+		case <-w.claims.failed:
 		case <-time.After(nodeListDelay):
 		}
 		w.nodes.run(ctx)
@@ -86,41 +91,43 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 	return w
 }
 
-func (c *Client) trimAttachment(a attachmentObject) (node string, _ *claim, keep bool) {
-	lun, ok := a.lun()
+func (c *Client) trimAttachment(a *storagev1.VolumeAttachment) (_ *claim, node string) {
 	if a.Spec.Attacher != c.driver {
-		return a.Spec.NodeName, nil, false
+		return nil, ""
 	}
+	lun, ok := LUNOf(a)
 	if !ok {
-		return a.Spec.NodeName, &claim{pending: a.Metadata.Name, seen: time.Now()}, true
+		return &claim{pending: a.Name, seen: time.Now()}, a.Spec.NodeName
 	}
-	trimmed := &claim{lun: lun, node: a.Spec.NodeName, persistentVolume: a.Spec.Source.PersistentVolumeName}
-	trimmed.inForce, trimmed.version = a.Status.Attached && a.Metadata.DeletionTimestamp == "", a.Metadata.ResourceVersion
+	trimmed := &claim{
+		lun: lun, node: a.Spec.NodeName, persistentVolume: ptr.Deref(a.Spec.Source.PersistentVolumeName, ""),
+		inForce: a.Status.Attached && a.DeletionTimestamp == nil, version: a.ResourceVersion,
+	}
 	if trimmed.persistentVolume == "" {
-		trimmed.volumeID.Store(new(a.Spec.Source.InlineVolumeSpec.handle(c.driver)))
+		trimmed.volumeID.Store(new(c.handle(a.Spec.Source.InlineVolumeSpec)))
 	}
-	return a.Spec.NodeName, trimmed, true
+	return trimmed, a.Spec.NodeName
 }
 
 // Node never waits for the list: it asks the API for a node that is not cached.
 func (w *Watcher) Node(ctx context.Context, name string) (cluster.Node, bool, error) {
 	name = strings.ToLower(name)
-	if cached := w.nodes.under(name); len(cached) > 0 {
-		return cached[0], true, nil
+	if cached := w.nodes.named(name); cached != nil {
+		return *cached, true, nil
 	}
 	read := w.nodeReads.DoChan(name, func() (any, error) {
-		var node nodeObject
-		if found, err := nodes.get(w.lifetime, w.client.api, name, &node); !found {
+		node, err := w.client.api.Nodes.Get(w.lifetime, name)
+		if node == nil {
 			return nil, err
 		}
-		return node.summary(w.client.driver), nil
+		return NodeOf(node, w.client.driver), nil
 	})
 	// Many reads queue behind the rate limit on a cold start, and the list may win.
-	for listed := w.nodes.settled; ; listed = nil {
+	for listed := w.nodes.synced; ; listed = nil {
 		select {
 		case <-listed:
-			if cached := w.nodes.under(name); len(cached) > 0 {
-				return cached[0], true, nil
+			if cached := w.nodes.named(name); cached != nil {
+				return *cached, true, nil
 			}
 		case result := <-read:
 			node, found := result.Val.(cluster.Node)
@@ -136,7 +143,12 @@ func (w *Watcher) Nodes(ctx context.Context) ([]cluster.Node, error) {
 	if err := w.nodes.ready(ctx); err != nil {
 		return nil, err
 	}
-	return w.nodes.all(), nil
+	cached := w.nodes.all()
+	nodes := make([]cluster.Node, len(cached))
+	for i, node := range cached {
+		nodes[i] = *node
+	}
+	return nodes, nil
 }
 
 // Claims returns the LUNs that this driver's attachments claim on a node, in order.
@@ -148,7 +160,7 @@ func (w *Watcher) Claims(ctx context.Context, node string, skip func(lun int) bo
 	}
 	ctx, cancel = context.WithTimeout(ctx, volumeWait)
 	defer cancel()
-	wanted := slices.DeleteFunc(w.claims.under(strings.ToLower(node)), func(c *claim) bool {
+	wanted := slices.DeleteFunc(w.claims.onNode(strings.ToLower(node)), func(c *claim) bool {
 		return c.pending != "" || (skip != nil && skip(c.lun))
 	})
 	slices.SortFunc(wanted, func(a, b *claim) int { return a.lun - b.lun })
@@ -175,19 +187,26 @@ func (w *Watcher) volumeOf(ctx context.Context, c *claim) string {
 }
 
 func (c *Client) handleOf(ctx context.Context, persistentVolume string) (string, error) {
-	var volume volumeObject
-	found, err := volumes.get(ctx, c.api, persistentVolume, &volume)
-	if err == nil && !found {
-		err = fault.Precondition.Errorf("its PersistentVolume %q is gone", persistentVolume)
+	volume, err := c.api.Volumes.Get(ctx, persistentVolume)
+	if volume == nil {
+		return "", cmp.Or(err, fault.Precondition.Errorf("its PersistentVolume %q is gone", persistentVolume))
 	}
-	return volume.Spec.handle(c.driver), err
+	return c.handle(&volume.Spec), nil
+}
+
+// handleAttachedBy returns the volume that an attachment is for.
+func (c *Client) handleAttachedBy(ctx context.Context, a *storagev1.VolumeAttachment) (string, error) {
+	if name := ptr.Deref(a.Spec.Source.PersistentVolumeName, ""); name != "" {
+		return c.handleOf(ctx, name)
+	}
+	return c.handle(a.Spec.Source.InlineVolumeSpec), nil
 }
 
 // AskedSince returns when the watch last saw a change to an attachment that has no LUN yet.
 func (w *Watcher) AskedSince(node, volumeID string) (time.Time, bool) {
 	node = strings.ToLower(node)
 	name := w.client.attachmentName(volumeID, node)
-	for _, c := range w.claims.under(node) {
+	for _, c := range w.claims.onNode(node) {
 		if c.pending == name {
 			return c.seen, true
 		}
@@ -208,7 +227,7 @@ func (w *Watcher) Usage(ctx context.Context, node, volumeID string) (cluster.Usa
 	for _, a := range onNode {
 		same, err := c.attaches(ctx, a, volumeID)
 		if err != nil {
-			doubt = fmt.Errorf("cannot tell which disk VolumeAttachment %q is for: %w", a.Metadata.Name, err)
+			doubt = fmt.Errorf("cannot tell which disk VolumeAttachment %q is for: %w", a.Name, err)
 		} else if same {
 			usage.Wanted = true
 			usage.InUse = usage.InUse || a.Status.Attached
@@ -217,23 +236,21 @@ func (w *Watcher) Usage(ctx context.Context, node, volumeID string) (cluster.Usa
 	if doubt != nil && !usage.InUse {
 		return cluster.Usage{}, doubt
 	}
-	var live nodeObject
-	if _, err := nodes.get(ctx, c.api, node, &live); err != nil {
+	live, err := c.api.Nodes.Get(ctx, node)
+	if err != nil {
 		return cluster.Usage{}, err
 	}
-	usage.InUse = usage.InUse || containsFold(live.volumeIDs(c.driver), volumeID)
-	usage.NodeReady = live.summary(c.driver).Ready
+	if live != nil {
+		usage.InUse = usage.InUse || containsFold(handlesOn(live, c.driver), volumeID)
+		usage.NodeReady = NodeOf(live, c.driver).Ready
+	}
 	return usage, nil
 }
 
-func (c *Client) attaches(ctx context.Context, a attachmentObject, volumeID string) (bool, error) {
-	if a.Metadata.Name == c.attachmentName(volumeID, a.Spec.NodeName) {
+func (c *Client) attaches(ctx context.Context, a *storagev1.VolumeAttachment, volumeID string) (bool, error) {
+	if a.Name == c.attachmentName(volumeID, a.Spec.NodeName) {
 		return true, nil
 	}
-	source := a.Spec.Source
-	if source.PersistentVolumeName == "" {
-		return strings.EqualFold(source.InlineVolumeSpec.handle(c.driver), volumeID), nil
-	}
-	id, err := c.handleOf(ctx, source.PersistentVolumeName)
+	id, err := c.handleAttachedBy(ctx, a)
 	return strings.EqualFold(id, volumeID), err
 }

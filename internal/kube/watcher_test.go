@@ -16,6 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -120,8 +123,9 @@ func TestAFailedReadIsNotAbsence(t *testing.T) {
 }
 
 func TestADamagedListIsNotAnEmptyOne(t *testing.T) {
-	for _, body := range []string{``, `{}`, `[]`, `{"items":[`, `{"items":[]`, `{"items":{}}`, `<html>`} {
+	for _, body := range []string{``, `{}`, `[]`, `{"items":[`, `{"items":[]`, `{"items":{}}`, `<html>`, `{"kind":"Status","apiVersion":"v1","status":"Success"}`} {
 		watcher := connect(t, nil, func(w http.ResponseWriter, _ *http.Request) bool {
+			w.Header().Set("Content-Type", "application/json")
 			fmt.Fprint(w, body)
 			return true
 		}).Watch(t.Context())
@@ -149,6 +153,24 @@ func TestNodesFollowTheClusterAcrossPages(t *testing.T) {
 	})
 	if gets := api.Requests()["get nodes"]; gets != 0 {
 		t.Errorf("%d direct reads of cached nodes", gets)
+	}
+}
+
+func TestAServerThatAnswersInProtobufIsUnderstood(t *testing.T) {
+	encoder := scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), storagev1.SchemeGroupVersion)
+	list := &storagev1.VolumeAttachmentList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}} // Protobuf cannot tell no items from empty ones.
+	watcher := connect(t, fakekube.New(fakekube.Options{}), func(w http.ResponseWriter, r *http.Request) bool {
+		if !strings.HasSuffix(r.URL.Path, "/volumeattachments") || r.URL.Query().Has("watch") {
+			return false
+		}
+		w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
+		if err := encoder.Encode(list, w); err != nil || !strings.HasPrefix(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
+			t.Errorf("the client accepts %q; error %v", r.Header.Get("Accept"), err)
+		}
+		return true
+	}).Watch(t.Context())
+	if usage, err := watcher.Usage(t.Context(), "n1", "/disk"); err != nil || usage.Wanted {
+		t.Errorf("got %+v, %v", usage, err)
 	}
 }
 
@@ -210,6 +232,7 @@ func TestClaimsRecoverFromAFailedListAndAnExpiredWatch(t *testing.T) {
 			return false
 		}
 		api.Put(attached(volume, "n1", "2"))
+		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintln(w, `{"type":"ERROR","object":{"kind":"Status","status":"Failure","reason":"Expired","code":410}}`)
 		return true
 	}).Watch(t.Context())

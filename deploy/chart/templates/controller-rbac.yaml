@@ -47,7 +47,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "azdisk.metadata" (list . "controller") }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
+  # A controller of an earlier release renews by patch, and still runs during an upgrade.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
 ---
 {{ include "azdisk.binding" (list . "Role" $name $account .Release.Namespace) }}
 {{- with .Values.cloudConfig }}

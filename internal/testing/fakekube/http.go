@@ -88,7 +88,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodPost && s.full:
 		verb, serve = "create", s.create
 	case r.Method == http.MethodPatch && s.full:
-		verb, serve = "patch", s.patch
+		verb, serve = "patch", s.change
+	case r.Method == http.MethodPut && s.full:
+		verb, serve = "update", s.change
 	}
 	err := apierrors.NewGenericServerResponse(http.StatusNotFound, r.Method, schema.GroupResource{}, "", "", 0, false)
 	if serve != nil {
@@ -228,8 +230,9 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, t target) *apier
 	return nil
 }
 
-func (s *Server) patch(w http.ResponseWriter, r *http.Request, t target) *apierrors.StatusError {
-	patch, err := io.ReadAll(r.Body)
+// change serves a patch or an update.
+func (s *Server) change(w http.ResponseWriter, r *http.Request, t target) *apierrors.StatusError {
+	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
@@ -241,9 +244,11 @@ func (s *Server) patch(w http.ResponseWriter, r *http.Request, t target) *apierr
 	}
 	var before, after unstructured.Unstructured
 	must(before.UnmarshalJSON(stored))
-	patched, err := applyPatch(types.PatchType(r.Header.Get("Content-Type")), stored, patch)
+	if r.Method == http.MethodPatch {
+		body, err = applyPatch(types.PatchType(r.Header.Get("Content-Type")), stored, body)
+	}
 	if err == nil {
-		err = after.UnmarshalJSON(patched)
+		err = after.UnmarshalJSON(body)
 	}
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
