@@ -16,7 +16,7 @@ func (s Sources) Nodes(ctx context.Context, names []string, luns bool) *facts.Fa
 	g := s.begin()
 	if len(names) == 0 {
 		g.listNodes(ctx)
-		fill(ctx, g, csiNodes, &g.Registrations, g.driver.registration)
+		fill(ctx, g, g.API.CSINodes, &g.Registrations, g.driver.registration)
 		g.lister().listVMs(ctx, azure.WithRuntime)
 	} else {
 		g.fetchNodes(ctx, names)
@@ -26,15 +26,15 @@ func (s Sources) Nodes(ctx context.Context, names []string, luns bool) *facts.Fa
 		g.readNodeVMs(ctx, names)
 	}
 	if luns {
-		fill(ctx, g, attachments, &g.Attachments, g.driver.attachment)
-		fill(ctx, g, volumes, &g.Volumes, g.driver.volume)
+		fill(ctx, g, g.API.Attachments, &g.Attachments, g.driver.attachment)
+		fill(ctx, g, g.API.Volumes, &g.Volumes, g.driver.volume)
 	}
 	g.readSizes(ctx, false)
 	return g.end()
 }
 
 func (g *gatherer) listNodes(ctx context.Context) {
-	fill(ctx, g, nodes, &g.Facts.Nodes, g.driver.node)
+	fill(ctx, g, g.API.Nodes, &g.Facts.Nodes, g.driver.node)
 	g.identifyNodes(ctx)
 	if !g.up(facts.Kubernetes) && len(g.Facts.Nodes.All()) == 0 {
 		g.guessNodes(ctx)
@@ -43,10 +43,10 @@ func (g *gatherer) listNodes(ctx context.Context) {
 
 func (g *gatherer) listCluster(ctx context.Context) {
 	g.listNodes(ctx)
-	fill(ctx, g, csiNodes, &g.Registrations, g.driver.registration)
-	fill(ctx, g, classes, &g.Classes, g.driver.class)
-	fill(ctx, g, volumes, &g.Volumes, g.driver.volume)
-	fill(ctx, g, attachments, &g.Attachments, g.driver.attachment)
+	fill(ctx, g, g.API.CSINodes, &g.Registrations, g.driver.registration)
+	fill(ctx, g, g.API.Classes, &g.Classes, g.driver.class)
+	fill(ctx, g, g.API.Volumes, &g.Volumes, g.driver.volume)
+	fill(ctx, g, g.API.Attachments, &g.Attachments, g.driver.attachment)
 	g.listPlugins(ctx)
 }
 
@@ -54,7 +54,7 @@ func (g *gatherer) listCluster(ctx context.Context) {
 func (s Sources) Cluster(ctx context.Context) *facts.Facts {
 	g := s.begin()
 	g.listCluster(ctx)
-	fill(ctx, g, snapshotContents, &g.SnapshotRecords, snapshotRecordOf)
+	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, snapshotRecordOf)
 	g.needHome()
 
 	l := g.lister()
@@ -76,9 +76,9 @@ func (s Sources) Cluster(ctx context.Context) *facts.Facts {
 
 	// What was created or deleted while Azure was being listed must not look abandoned or lost.
 	g.Volumes, g.SnapshotRecords = facts.Table[facts.Volume]{}, facts.Table[facts.SnapshotRecord]{}
-	g.asked[volumes], g.asked[snapshotContents] = false, false
-	fill(ctx, g, volumes, &g.Volumes, g.driver.volume)
-	fill(ctx, g, snapshotContents, &g.SnapshotRecords, snapshotRecordOf)
+	g.asked[g.API.Volumes.Scope], g.asked[g.API.SnapshotContents.Scope] = false, false
+	fill(ctx, g, g.API.Volumes, &g.Volumes, g.driver.volume)
+	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, snapshotRecordOf)
 	return g.end()
 }
 
@@ -142,8 +142,8 @@ func (s Sources) Setup(ctx context.Context) *Setup {
 	g := s.begin()
 	setup := &Setup{Facts: g.Facts}
 	g.listCluster(ctx)
-	fill(ctx, g, attributeClasses, &setup.AttributeClasses, g.driver.class)
-	fill(ctx, g, snapshotClasses, &setup.SnapshotClasses, g.driver.class)
+	fill(ctx, g, g.API.AttributeClasses, &setup.AttributeClasses, g.driver.attributeClass)
+	fill(ctx, g, g.API.SnapshotClasses, &setup.SnapshotClasses, g.driver.snapshotClass)
 	g.lister().listVMs(ctx, azure.Model)
 	g.relistAttachments(ctx)
 	g.readSizes(ctx, true)

@@ -13,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/kube"
 )
 
 // focus follows the links from a few objects, and reads no more of a large cluster than they need.
@@ -39,11 +40,11 @@ const maxUnsettled = 50
 // all that they are linked to. omitted counts those beyond the first few dozen.
 func (s Sources) Unsettled(ctx context.Context, namespace string) (_ *facts.Facts, subjects []facts.Subject, omitted int) {
 	g := &focus{gatherer: s.begin()}
-	g.listPods(ctx, pods.in(namespace))
-	fill(ctx, g.gatherer, claims.in(namespace), &g.Claims, claimOf)
-	fill(ctx, g.gatherer, classes, &g.Classes, g.driver.class)
-	fill(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume)
-	fill(ctx, g.gatherer, attachments, &g.Attachments, g.driver.attachment)
+	g.listPods(ctx, g.API.Pods.In(namespace))
+	fill(ctx, g.gatherer, g.API.Claims.In(namespace), &g.Claims, claimOf)
+	fill(ctx, g.gatherer, g.API.Classes, &g.Classes, g.driver.class)
+	fill(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume)
+	fill(ctx, g.gatherer, g.API.Attachments, &g.Attachments, g.driver.attachment)
 	subjects = g.Facts.Unsettled()
 	omitted = max(len(subjects)-maxUnsettled, 0)
 	subjects = subjects[:len(subjects)-omitted]
@@ -65,8 +66,8 @@ func (g *focus) follow(ctx context.Context, subjects []facts.Subject) {
 	g.listPlugins(ctx)
 }
 
-func (g *focus) listPods(ctx context.Context, from collection) {
-	if g.asked[pods] {
+func (g *focus) listPods(ctx context.Context, from kube.Resource[corev1.Pod]) {
+	if g.asked[g.API.Pods.Scope] {
 		return
 	}
 	visitAll(ctx, g.gatherer, from, func(object *corev1.Pod) {
@@ -79,7 +80,7 @@ func (g *focus) listPods(ctx context.Context, from collection) {
 func (g *focus) start(ctx context.Context, subject facts.Subject) {
 	switch subject.Kind {
 	case facts.KindPod:
-		fetch(ctx, g.gatherer, pods, &g.Pods, g.driver.pod, subject.Key())
+		fetch(ctx, g.gatherer, g.API.Pods, &g.Pods, g.driver.pod, subject.Key())
 		g.addPod(g.Pods.Find(subject.Key()))
 	case facts.KindClaim:
 		g.claims = append(g.claims, subject.Key())
@@ -87,9 +88,9 @@ func (g *focus) start(ctx context.Context, subject facts.Subject) {
 		g.volumes = append(g.volumes, subject.Name)
 	case facts.KindNode:
 		g.nodes = append(g.nodes, subject.Name)
-		g.listPods(ctx, pods.where(fields.OneTermEqualSelector("spec.nodeName", subject.Name).String()))
-		fill(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume)
-		fill(ctx, g.gatherer, attachments, &g.Attachments, g.driver.attachment)
+		g.listPods(ctx, g.API.Pods.Where(fields.OneTermEqualSelector("spec.nodeName", subject.Name).String()))
+		fill(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume)
+		fill(ctx, g.gatherer, g.API.Attachments, &g.Attachments, g.driver.attachment)
 		for _, pod := range g.Pods.All() {
 			if pod.Node == subject.Name {
 				g.addPod(pod)
@@ -115,23 +116,23 @@ func (g *focus) addPod(pod *facts.Pod) {
 
 // followClaims reads the claims with their volumes and classes, and finds the other pods that use them.
 func (g *focus) followClaims(ctx context.Context) {
-	fetch(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume, g.volumes...)
+	fetch(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume, g.volumes...)
 	for _, name := range g.volumes {
 		if volume := g.Volumes.Find(name); volume != nil && volume.ClaimName != "" {
 			g.claims = append(g.claims, facts.Key(volume.ClaimNamespace, volume.ClaimName))
 		}
 	}
-	fetch(ctx, g.gatherer, claims, &g.Claims, claimOf, g.claims...)
+	fetch(ctx, g.gatherer, g.API.Claims, &g.Claims, claimOf, g.claims...)
 	for _, key := range g.claims {
 		if claim := g.Claims.Find(key); claim != nil {
 			g.volumes = append(g.volumes, claim.Volume)
-			g.listPods(ctx, pods.in(claim.Namespace))
+			g.listPods(ctx, g.API.Pods.In(claim.Namespace))
 			if claim.Volume == "" {
-				fetch(ctx, g.gatherer, classes, &g.Classes, g.driver.class, claim.Class)
+				fetch(ctx, g.gatherer, g.API.Classes, &g.Classes, g.driver.class, claim.Class)
 			}
 		}
 	}
-	fetch(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume, g.volumes...)
+	fetch(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume, g.volumes...)
 	for _, name := range g.volumes {
 		if volume := g.Volumes.Find(name); volume != nil && volume.Ours {
 			g.disks = append(g.disks, volume.Disk)
@@ -147,7 +148,7 @@ func (g *focus) followClaims(ctx context.Context) {
 // followAttachments finds the nodes that the volumes are attached to. Attachments cannot be selected, so all are listed.
 func (g *focus) followAttachments(ctx context.Context) {
 	if len(g.disks) > 0 {
-		fill(ctx, g.gatherer, attachments, &g.Attachments, g.driver.attachment)
+		fill(ctx, g.gatherer, g.API.Attachments, &g.Attachments, g.driver.attachment)
 	}
 	for _, a := range g.Attachments.All() {
 		if (a.Volume != "" && slices.Contains(g.volumes, a.Volume)) || (a.Volume == "" && slices.Contains(g.disks, a.InlineDisk)) {
@@ -158,8 +159,8 @@ func (g *focus) followAttachments(ctx context.Context) {
 }
 
 func (g *gatherer) fetchNodes(ctx context.Context, names []string) {
-	fetch(ctx, g, nodes, &g.Facts.Nodes, g.driver.node, names...)
-	fetch(ctx, g, csiNodes, &g.Registrations, g.driver.registration, names...)
+	fetch(ctx, g, g.API.Nodes, &g.Facts.Nodes, g.driver.node, names...)
+	fetch(ctx, g, g.API.CSINodes, &g.Registrations, g.driver.registration, names...)
 	g.identifyNodes(ctx)
 }
 
@@ -237,7 +238,7 @@ func (g *focus) followDisks(ctx context.Context) {
 	if g.Attachments.Complete {
 		g.relistAttachments(ctx)
 	}
-	fetch(ctx, g.gatherer, volumes, &g.Volumes, g.driver.volume, neighbourVolumes...)
+	fetch(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume, neighbourVolumes...)
 }
 
 func (g *focus) readEvents(ctx context.Context) {
@@ -252,7 +253,7 @@ func (g *focus) readEvents(ctx context.Context) {
 				namespace, name = metav1.NamespaceDefault, key
 			}
 			selector := fields.SelectorFromSet(fields.Set{"involvedObject.kind": kind, "involvedObject.name": name})
-			err := list(ctx, g.API, events.in(namespace).where(selector.String()), func(e *corev1.Event) {
+			err := g.API.Events.In(namespace).Where(selector.String()).List(ctx, func(e *corev1.Event) {
 				g.mu.Lock()
 				defer g.mu.Unlock()
 				g.Events = append(g.Events, eventOf(e))

@@ -13,17 +13,19 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/kube"
 )
 
 // Sources are the two sides. A side that could not be set up has its error instead.
 type Sources struct {
-	API      *API
+	API      API
 	APIError error
 
 	Azure      *azure.Client
@@ -50,13 +52,13 @@ type gatherer struct {
 	// down holds the sides that are not worth asking again.
 	down map[facts.Side]bool
 	// asked holds the listings that have been tried.
-	asked map[collection]bool
+	asked map[kube.Scope]bool
 }
 
 func (s Sources) begin() *gatherer {
 	g := &gatherer{
 		Sources: s, Facts: &facts.Facts{Driver: s.Driver, Sizes: map[string]azure.Size{}}, driver: driver(s.Driver),
-		down: map[facts.Side]bool{}, asked: map[collection]bool{},
+		down: map[facts.Side]bool{}, asked: map[kube.Scope]bool{},
 	}
 	g.Home = azure.Group{Subscription: s.Cloud.SubscriptionID, Name: s.Cloud.ResourceGroup}
 	g.fail(facts.Kubernetes, "anything", s.APIError)
@@ -118,17 +120,17 @@ func unread[T any](table *facts.Table[T], keys []string) []string {
 }
 
 // fetch reads the objects with these keys, unless they are known.
-func fetch[O, T any](ctx context.Context, g *gatherer, from collection, into *facts.Table[T], convert func(*O) *T, keys ...string) {
+func fetch[O, T any](ctx context.Context, g *gatherer, from kube.Resource[O], into *facts.Table[T], convert func(*O) *T, keys ...string) {
 	inParallel(unread(into, keys), func(key string) {
 		if !g.up(facts.Kubernetes) {
 			return
 		}
 		where, name := from, key
 		if namespace, rest, namespaced := strings.Cut(key, "/"); namespaced {
-			where, name = from.in(namespace), rest
+			where, name = from.In(namespace), rest
 		}
-		object, err := get[O](ctx, g.API, where, name)
-		if g.fail(facts.Kubernetes, from.plural, err) {
+		object, err := where.Get(ctx, name)
+		if g.fail(facts.Kubernetes, from.Plural, err) {
 			return
 		}
 		var row *T
@@ -142,29 +144,28 @@ func fetch[O, T any](ctx context.Context, g *gatherer, from collection, into *fa
 }
 
 // visitAll lists a collection once, and reports whether it just did.
-func visitAll[O any](ctx context.Context, g *gatherer, from collection, visit func(*O)) bool {
-	if g.asked[from] || !g.up(facts.Kubernetes) {
+func visitAll[O any](ctx context.Context, g *gatherer, from kube.Resource[O], visit func(*O)) bool {
+	if g.asked[from.Scope] || !g.up(facts.Kubernetes) {
 		return false
 	}
-	g.asked[from] = true
-	g.Progress("listing " + from.plural)
-	err := list(ctx, g.API, from, visit)
-	if apierrors.IsNotFound(err) && (from == attributeClasses || from.group == snapshotGroup) {
+	g.asked[from.Scope] = true
+	g.Progress("listing " + from.Plural)
+	err := from.List(ctx, visit)
+	optional := []kube.Scope{g.API.AttributeClasses.Scope, g.API.SnapshotClasses.Scope, g.API.SnapshotContents.Scope}
+	if apierrors.IsNotFound(err) && slices.Contains(optional, from.Scope) {
 		return true
 	}
-	return !g.fail(facts.Kubernetes, from.plural, err)
+	return !g.fail(facts.Kubernetes, from.Plural, err)
 }
 
-type named interface {
+type named[O any] interface {
+	*O
 	GetNamespace() string
 	GetName() string
 }
 
 // fill lists a collection into a table.
-func fill[O any, P interface {
-	*O
-	named
-}, T any](ctx context.Context, g *gatherer, from collection, into *facts.Table[T], convert func(*O) *T) {
+func fill[O any, P named[O], T any](ctx context.Context, g *gatherer, from kube.Resource[O], into *facts.Table[T], convert func(*O) *T) {
 	listed := visitAll(ctx, g, from, func(object *O) {
 		key := P(object).GetName()
 		if namespace := P(object).GetNamespace(); namespace != "" {
@@ -172,27 +173,39 @@ func fill[O any, P interface {
 		}
 		into.Put(key, convert(object))
 	})
-	into.Complete = into.Complete || (listed && from.namespace == "" && from.selector == "")
+	into.Complete = into.Complete || (listed && from.Namespace == "" && from.Selector == "")
 }
 
 // listPlugins leaves no gap: few users may read the driver's namespace, and little depends on it.
 func (g *gatherer) listPlugins(ctx context.Context) {
-	for _, from := range []collection{statefulSets, deployments, daemonSets} {
-		if g.up(facts.Kubernetes) {
-			_ = list(ctx, g.API, from.in(g.DriverNamespace), func(w *workload) {
-				if plugin := g.driver.plugin(w, from); plugin != nil {
-					g.Plugins = append(g.Plugins, *plugin)
-				}
-			})
-		}
+	listWorkloads(ctx, g, g.API.StatefulSets, func(s *appsv1.StatefulSet) *facts.Plugin {
+		return g.driver.plugin(s.Spec.Template.Spec, facts.Plugin{Name: s.Name, Controller: true, Ready: int(s.Status.ReadyReplicas)})
+	})
+	listWorkloads(ctx, g, g.API.Deployments, func(d *appsv1.Deployment) *facts.Plugin {
+		return g.driver.plugin(d.Spec.Template.Spec, facts.Plugin{Name: d.Name, Controller: true, Ready: int(d.Status.ReadyReplicas)})
+	})
+	listWorkloads(ctx, g, g.API.DaemonSets, func(d *appsv1.DaemonSet) *facts.Plugin {
+		return g.driver.plugin(d.Spec.Template.Spec, facts.Plugin{Name: d.Name, Ready: int(d.Status.NumberReady)})
+	})
+}
+
+func listWorkloads[O any, P named[O]](ctx context.Context, g *gatherer, from kube.Resource[O], pluginOf func(*O) *facts.Plugin) {
+	if !g.up(facts.Kubernetes) {
+		return
 	}
+	_ = from.In(g.DriverNamespace).List(ctx, func(workload *O) {
+		if plugin := pluginOf(workload); plugin != nil {
+			plugin.Resource, plugin.Namespace = from.Plural, P(workload).GetNamespace()
+			g.Plugins = append(g.Plugins, *plugin)
+		}
+	})
 }
 
 // relistAttachments reads the attachments again, after Azure, and marks those that changed meanwhile.
 func (g *gatherer) relistAttachments(ctx context.Context) {
 	before := g.Attachments
-	g.Attachments, g.asked[attachments] = facts.Table[facts.Attachment]{}, false
-	fill(ctx, g, attachments, &g.Attachments, g.driver.attachment)
+	g.Attachments, g.asked[g.API.Attachments.Scope] = facts.Table[facts.Attachment]{}, false
+	fill(ctx, g, g.API.Attachments, &g.Attachments, g.driver.attachment)
 	for _, now := range g.Attachments.All() {
 		old := before.Find(now.Name)
 		now.Changed = old == nil || old.ResourceVersion != now.ResourceVersion

@@ -3,12 +3,18 @@ package gather
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
 )
 
@@ -52,4 +58,35 @@ func TestALongListingLeavesTheControllerRoom(t *testing.T) {
 			t.Errorf("another client then waited %v, and %d requests were throttled", waited, cloud.Counts().Throttled)
 		}
 	})
+}
+
+func TestSnapshotRecordsAndClassesAreRead(t *testing.T) {
+	items := map[string]string{
+		"volumesnapshotclasses": `{"metadata":{"name":"full"},"driver":"disk.csi.azure.com","parameters":{"incremental":"false"}}`,
+		"volumesnapshotcontents": `{"metadata":{"name":"taken"},"status":{"snapshotHandle":"/a"}},
+			{"metadata":{"name":"imported"},"spec":{"source":{"snapshotHandle":"/b"}}}`,
+	}
+	builtIn := fakekube.New(fakekube.Options{Full: true})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if listed, custom := items[path.Base(r.URL.Path)]; custom {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"apiVersion":"snapshot.storage.k8s.io/v1","kind":"SomeList","metadata":{"resourceVersion":"1"},"items":[%s]}`, listed)
+			return
+		}
+		builtIn.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	api, err := NewAPI(&rest.Config{Host: server.URL})
+	check(t, err)
+	sources := Sources{API: api, AzureError: errors.New("none"), Cloud: simclient.Config(), Driver: DefaultDriver, Progress: func(string) {}}
+
+	records := sources.Cluster(t.Context()).SnapshotRecords
+	for name, handle := range map[string]string{"taken": "/a", "imported": "/b"} {
+		if record := records.Find(name); !records.Complete || record == nil || record.Handle != handle {
+			t.Errorf("%s was read as %+v", name, record)
+		}
+	}
+	if class := sources.Setup(t.Context()).SnapshotClasses.Find("full"); class == nil || !class.Ours || class.Parameters["incremental"] != "false" {
+		t.Errorf("the class was read as %+v", class)
+	}
 }

@@ -10,23 +10,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/kube"
 )
 
-const (
-	// DefaultDriver is also the driver to which Kubernetes sends in-tree Azure disks.
-	DefaultDriver = "disk.csi.azure.com"
-	inTreePlugin  = "kubernetes.io/azure-disk"
-)
+// DefaultDriver is the driver that the commands look at, unless they are told of another.
+const DefaultDriver = kube.InTreeHeir
 
 // driver is a CSI driver's name. Its methods turn API objects into facts, and return nil for what does not concern it.
 type driver string
 
 func (d driver) provides(provisioner string) bool {
-	return provisioner == string(d) || (provisioner == inTreePlugin && d == DefaultDriver)
+	return provisioner == string(d) || (provisioner == kube.InTreePlugin && d == kube.InTreeHeir)
 }
 
 func deletedAt(meta metav1.ObjectMeta) time.Time {
@@ -69,7 +68,7 @@ func (d driver) pod(p *corev1.Pod) *facts.Pod {
 			pod.Claims = append(pod.Claims, volume.PersistentVolumeClaim.ClaimName)
 		case volume.Ephemeral != nil:
 			pod.Claims = append(pod.Claims, p.Name+"-"+volume.Name)
-		case volume.AzureDisk != nil && d == DefaultDriver:
+		case volume.AzureDisk != nil && d == kube.InTreeHeir:
 			if disk, err := azure.ParseVolume(volume.AzureDisk.DataDiskURI); err == nil {
 				pod.InlineDisks = append(pod.InlineDisks, disk)
 			}
@@ -89,19 +88,18 @@ func claimOf(c *corev1.PersistentVolumeClaim) *facts.Claim {
 
 func (d driver) volume(v *corev1.PersistentVolume) *facts.Volume {
 	claim := value(v.Spec.ClaimRef)
+	source := kube.VolumeOf(&v.Spec)
 	volume := &facts.Volume{
-		Name: v.Name, Phase: string(v.Status.Phase), ClaimNamespace: claim.Namespace, ClaimName: claim.Name,
+		Name: v.Name, Ours: source.Driver == string(d), Phase: string(v.Status.Phase), ClaimNamespace: claim.Namespace, ClaimName: claim.Name,
 		Shared: slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany),
 	}
-	var handle string
-	switch csi, inTree := v.Spec.CSI, v.Spec.AzureDisk; {
-	case csi != nil:
-		handle, volume.Ours, volume.FSType, volume.Attributes = csi.VolumeHandle, csi.Driver == string(d), csi.FSType, csi.VolumeAttributes
-	case inTree != nil:
-		handle, volume.Ours, volume.FSType = inTree.DataDiskURI, d == DefaultDriver, value(inTree.FSType)
+	if csi := v.Spec.CSI; csi != nil {
+		volume.FSType, volume.Attributes = csi.FSType, csi.VolumeAttributes
+	} else {
+		volume.FSType = value(value(v.Spec.AzureDisk).FSType)
 	}
 	// Another driver's volume keeps its disk too: something refers to that disk.
-	if disk, err := azure.ParseVolume(handle); err == nil {
+	if disk, err := azure.ParseVolume(source.Handle); err == nil {
 		volume.Disk = disk
 	} else if volume.Ours {
 		volume.BadHandle = err.Error()
@@ -124,43 +122,28 @@ func (d driver) attachment(a *storagev1.VolumeAttachment) *facts.Attachment {
 	if inline := a.Spec.Source.InlineVolumeSpec; inline != nil {
 		attachment.InlineDisk = d.volume(&corev1.PersistentVolume{Spec: *inline}).Disk
 	}
-	if lun, ok := cluster.ParseLUN(a.Status.AttachmentMetadata[cluster.LUNKey]); ok {
+	if lun, ok := kube.LUNOf(a); ok {
 		attachment.LUN = lun
 	}
 	return attachment
 }
 
 func (d driver) node(n *corev1.Node) *facts.Node {
-	node := &facts.Node{
-		Name: n.Name, ProviderID: n.Spec.ProviderID, ResourceGroup: n.Labels["kubernetes.azure.com/resource-group"],
+	node := kube.NodeOf(n, string(d))
+	return &facts.Node{
+		Name: node.Name, ProviderID: node.ProviderID, ResourceGroup: node.ResourceGroup, PrivateIPs: node.PrivateIPs,
+		Ready: node.Ready, Since: kube.ReadyCondition(n).LastTransitionTime.Time, OutOfService: node.Fence != cluster.Unfenced,
 		Windows: n.Labels[corev1.LabelOSStable] == "windows", Annotations: n.Annotations,
-		OutOfService: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }),
+		InUse: diskKeys(kube.VolumesInUse(n)), Told: diskKeys(kube.VolumesAttached(n)),
 	}
-	for _, address := range n.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			node.PrivateIPs = append(node.PrivateIPs, address.Address)
-		}
-	}
-	if i := slices.IndexFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }); i >= 0 {
-		node.Ready, node.Since = n.Status.Conditions[i].Status == corev1.ConditionTrue, n.Status.Conditions[i].LastTransitionTime.Time
-	}
-	for _, name := range n.Status.VolumesInUse {
-		node.InUse = appendDiskKey(node.InUse, name)
-	}
-	for _, attached := range n.Status.VolumesAttached {
-		node.Told = appendDiskKey(node.Told, attached.Name)
-	}
-	return node
 }
 
-// appendDiskKey reads the kubelet's name for a volume. A disk counts whichever driver mounted it.
-func appendDiskKey(keys []string, name corev1.UniqueVolumeName) []string {
-	_, handle, isCSI := strings.Cut(string(name), "^")
-	if !isCSI {
-		handle = strings.TrimPrefix(string(name), inTreePlugin+"/")
-	}
-	if disk, err := azure.ParseVolume(handle); err == nil {
-		return append(keys, disk.Key())
+// diskKeys counts a disk whichever driver mounted it.
+func diskKeys(volumes []kube.VolumeRef) (keys []string) {
+	for _, volume := range volumes {
+		if disk, err := azure.ParseVolume(volume.Handle); err == nil {
+			keys = append(keys, disk.Key())
+		}
 	}
 	return keys
 }
@@ -174,20 +157,12 @@ func (d driver) registration(n *storagev1.CSINode) *facts.Registration {
 	return nil
 }
 
-// classObject has the fields of all three kinds of class.
-type classObject struct {
-	metav1.ObjectMeta               `json:"metadata"`
-	Provisioner, DriverName, Driver string
-	VolumeBindingMode               storagev1.VolumeBindingMode
-	Parameters                      map[string]string
-}
-
-func (d driver) class(c *classObject) *facts.Class {
+func (d driver) class(c *storagev1.StorageClass) *facts.Class {
 	class := &facts.Class{
-		Name: c.Name, Ours: d.provides(cmp.Or(c.Provisioner, c.DriverName, c.Driver)), Parameters: c.Parameters,
-		WaitsForPod: c.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer,
+		Name: c.Name, Ours: d.provides(c.Provisioner), Parameters: c.Parameters,
+		WaitsForPod: value(c.VolumeBindingMode) == storagev1.VolumeBindingWaitForFirstConsumer,
 	}
-	if c.Provisioner == inTreePlugin {
+	if c.Provisioner == kube.InTreePlugin {
 		// Kubernetes turns these into topology, and the driver never sees them.
 		delete(class.Parameters, "zone")
 		delete(class.Parameters, "zones")
@@ -195,34 +170,30 @@ func (d driver) class(c *classObject) *facts.Class {
 	return class
 }
 
-type snapshotContent struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Source struct{ SnapshotHandle string }
-	}
-	Status struct{ SnapshotHandle string }
+func (d driver) attributeClass(c *storagev1.VolumeAttributesClass) *facts.Class {
+	return &facts.Class{Name: c.Name, Ours: d.provides(c.DriverName), Parameters: c.Parameters}
 }
 
-func snapshotRecordOf(c *snapshotContent) *facts.SnapshotRecord {
-	return &facts.SnapshotRecord{Name: c.Name, Handle: cmp.Or(c.Status.SnapshotHandle, c.Spec.Source.SnapshotHandle)}
+func (d driver) snapshotClass(c *unstructured.Unstructured) *facts.Class {
+	driver, _, _ := unstructured.NestedString(c.Object, "driver")
+	parameters, _, _ := unstructured.NestedStringMap(c.Object, "parameters")
+	return &facts.Class{Name: c.GetName(), Ours: d.provides(driver), Parameters: parameters}
 }
 
-// workload has the fields of a StatefulSet, a Deployment and a DaemonSet.
-type workload struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct{ Template corev1.PodTemplateSpec }
-	Status            struct{ ReadyReplicas, NumberReady int }
+func snapshotRecordOf(c *unstructured.Unstructured) *facts.SnapshotRecord {
+	taken, _, _ := unstructured.NestedString(c.Object, "status", "snapshotHandle")
+	imported, _, _ := unstructured.NestedString(c.Object, "spec", "source", "snapshotHandle")
+	return &facts.SnapshotRecord{Name: c.GetName(), Handle: cmp.Or(taken, imported)}
 }
 
-func (d driver) plugin(w *workload, from collection) *facts.Plugin {
-	for _, container := range w.Spec.Template.Spec.Containers {
+// plugin completes what is known of a workload, if its pods run this driver.
+func (d driver) plugin(pod corev1.PodSpec, workload facts.Plugin) *facts.Plugin {
+	for _, container := range pod.Containers {
 		ours := container.Name == "azdisk" || strings.Contains(container.Image, "azdisk-csi")
 		flags := flagsOf(container.Args)
 		if (ours || container.Name == "azuredisk") && flags["snapshot-metadata-only"] != "true" && cmp.Or(flags["drivername"], DefaultDriver) == string(d) {
-			return &facts.Plugin{
-				Resource: from.plural, Namespace: w.Namespace, Name: w.Name, Controller: from != daemonSets, Upstream: !ours, Flags: flags,
-				Ready: max(w.Status.ReadyReplicas, w.Status.NumberReady),
-			}
+			workload.Upstream, workload.Flags = !ours, flags
+			return &workload
 		}
 	}
 	return nil
