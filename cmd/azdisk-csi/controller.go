@@ -9,6 +9,8 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
+	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/controller/failover"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
@@ -44,12 +46,12 @@ func (p *process) runController(ctx context.Context) error {
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWatching()
 	controller, loops := p.newController(watching, cloud, client)
-	term := p.seekOffice(ctx, controller.Attacher.TakeOver)
-	defer term.resign()
-	stopLoops := runWhileActive(ctx, term, loops)
+	leader := p.startLeaderElection(ctx, controller.Attacher.TakeOver)
+	defer leader.release()
+	stopLoops := leader.runWhileActive(ctx, loops)
 	return p.serveCSI(ctx, driver.ServerConfig{
-		Controller: controller.Service, Active: term.active, Subscription: cloud.SubscriptionID, ResourceGroup: cloud.ResourceGroup,
-	}, term.lost, func() { stopLoops(); controller.Close() })
+		Controller: controller.Service, Active: leader.active, Subscription: cloud.SubscriptionID, ResourceGroup: cloud.ResourceGroup,
+	}, leader.lost, func() { stopLoops(); controller.Close() })
 }
 
 func (p *process) configSource() *config.Source {
@@ -105,4 +107,22 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 		loops = append(loops, func(ctx context.Context) { controller.Health.Run(ctx, p.watch.interval) })
 	}
 	return controller, loops
+}
+
+// newFencer returns nil if failover is off.
+func (p *process) newFencer(client *azure.Client, nodes failover.Cluster, events cluster.Recorder) *failover.Fencer {
+	if p.watch.failover == failoverOff {
+		return nil
+	}
+	return failover.New(failover.Config{
+		Client: client, Cluster: nodes, Events: events, Logger: p.log, Metrics: p.metrics,
+		ReportOnly: p.watch.failover == failoverReport, MaxNodes: p.watch.maxFenced,
+	})
+}
+
+// runSnapshotMetadata serves changed-block tracking beside the real controller.
+// It changes no disk or VM, so it needs no Lease and watches nothing.
+func (p *process) runSnapshotMetadata(ctx context.Context, cloud *config.Config, client *azure.Client) error {
+	parts := plugin.NewController(plugin.Options{Client: client, Cloud: cloud, Logger: p.log})
+	return p.serveCSI(ctx, driver.ServerConfig{Controller: parts.Service, SnapshotMetadataOnly: true}, nil, parts.Close)
 }
