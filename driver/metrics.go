@@ -76,7 +76,7 @@ func noteCrossRegion(ctx context.Context) {
 
 type operationMetrics struct {
 	duration, durationBySKU *prometheus.HistogramVec
-	total                   *prometheus.CounterVec
+	total, failures         *prometheus.CounterVec
 	// Upstream exported these up to v1.33.
 	oldDuration *prometheus.HistogramVec
 	oldFailures *prometheus.CounterVec
@@ -96,6 +96,9 @@ func newOperationMetrics(config ServerConfig) *operationMetrics {
 		total: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "azuredisk_csi_driver_operations_total", Help: "CSI calls that have ended.",
 		}, []string{"operation", "success"}),
+		failures: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "azdisk_csi_failures_total", Help: "CSI calls that failed, by the reason that ends their error.",
+		}, []string{"method", "reason"}),
 		oldDuration: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "cloudprovider_azure_op_duration_seconds", Help: "Time that CSI calls took, under its older name.", Buckets: buckets, ConstLabels: oldLabels,
 		}, []string{"request"}),

@@ -6,18 +6,22 @@ import (
 	"fmt"
 	"log/slog"
 	"path"
+	"regexp"
 	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/kubernetes-csi/csi-lib-utils/protosanitizer"
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // ServerConfig says which services a server offers besides Identity.
@@ -44,6 +48,8 @@ type ServerConfig struct {
 	Subscription, ResourceGroup string
 	Logger                      *slog.Logger
 	Metrics                     prometheus.Registerer
+	// RecordCall, if set, is told the full method, the gRPC error and the duration of each call.
+	RecordCall func(method string, err error, took time.Duration)
 }
 
 func (c ServerConfig) standby() bool {
@@ -98,9 +104,8 @@ func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 		if p := recover(); p != nil {
 			reply, err = nil, i.recovered(ctx, method, p)
 		}
-		err = toStatus(err)
 		i.metrics.observe(op, time.Since(began), err == nil)
-		i.log(ctx, method, req, reply, err, time.Since(began))
+		err = i.finish(ctx, info.FullMethod, req, reply, err, time.Since(began))
 	}()
 	if needsAzure := strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") && method != "ControllerGetCapabilities"; needsAzure {
 		if err := i.config.whyNoAzure(); err != nil {
@@ -110,13 +115,27 @@ func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 	return handler(ctx, req)
 }
 
+// finish counts and logs a call that has ended, and returns its error as gRPC sends it.
+func (i *interceptor) finish(ctx context.Context, fullMethod string, req, reply any, cause error, took time.Duration) error {
+	method, err := path.Base(fullMethod), toStatus(cause)
+	// Sidecars call a method that is not offered to find that out, and its error has no reason.
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		i.metrics.failures.WithLabelValues(method, string(reason.Of(cause))).Inc()
+	}
+	if i.config.RecordCall != nil {
+		i.config.RecordCall(fullMethod, err, took)
+	}
+	i.log(ctx, method, req, reply, err, took)
+	return err
+}
+
 // recovered turns a panic into an error: one bad call must not take the other volumes' work down with it.
 func (i *interceptor) recovered(ctx context.Context, method string, p any) error {
 	i.config.Logger.ErrorContext(ctx, "panic", "method", method, "value", p, "stack", string(debug.Stack()))
 	return fmt.Errorf("bug in %s: %v", method, p)
 }
 
-// log writes one line for the call. It picks fields by name, since a whole request can hold secrets.
+// log writes one line for the call. Only a debug log has the whole request.
 func (i *interceptor) log(ctx context.Context, method string, req, reply any, err error, took time.Duration) {
 	level := slog.LevelInfo
 	if err != nil {
@@ -153,5 +172,24 @@ func (i *interceptor) log(ctx context.Context, method string, req, reply any, er
 	if err != nil {
 		attrs = append(attrs, slog.String("error", status.Convert(err).Message()))
 	}
+	if i.config.Logger.Enabled(ctx, slog.LevelDebug) {
+		attrs = append(attrs, slog.String("request", redact(req)))
+	}
 	i.config.Logger.LogAttrs(ctx, level, "csi call", attrs...)
+}
+
+// jsonText matches the inside of a JSON string.
+const jsonText = `(?:[^"\\]|\\.)*`
+
+var (
+	urlQuery = regexp.MustCompile(`\?` + jsonText)
+	// The kubelet can put service account tokens in a volume's context, and the CSI spec calls mount flags sensitive.
+	sensitiveField = regexp.MustCompile(`("[^"]*(?i:token|secret|password|mount_flags)[^"]*":)(?:"` + jsonText + `"|\[(?:"` + jsonText + `",?)*\])`)
+)
+
+// redact renders a request as JSON without its secrets. protosanitizer knows only the fields that
+// the CSI spec marks, but any handle, parameter or context can hold a URL whose query is a signature.
+func redact(req any) string {
+	text := protosanitizer.StripSecrets(req).String()
+	return sensitiveField.ReplaceAllString(urlQuery.ReplaceAllString(text, "?[hidden]"), `$1"***stripped***"`)
 }

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc"
 )
 
-// interceptStream gives a streaming call its code and its log line. Every such call needs Azure.
+// interceptStream gives a streaming call its code, its log line and its metrics. Every such call needs Azure.
 func (i *interceptor) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
 	ctx, began, method := stream.Context(), time.Now(), path.Base(info.FullMethod)
 	call := &streamCall{ServerStream: stream}
@@ -15,8 +15,7 @@ func (i *interceptor) interceptStream(service any, stream grpc.ServerStream, inf
 		if p := recover(); p != nil {
 			err = i.recovered(ctx, method, p)
 		}
-		err = toStatus(err)
-		i.log(ctx, method, call.request, nil, err, time.Since(began))
+		err = i.finish(ctx, info.FullMethod, call.request, nil, err, time.Since(began))
 	}()
 	if err := i.config.whyNoAzure(); err != nil {
 		return err

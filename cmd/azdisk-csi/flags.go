@@ -9,6 +9,9 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync"
+
+	"github.com/kubernetes-csi/csi-lib-utils/standardflags"
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/release"
@@ -34,6 +37,8 @@ type options struct {
 	node  nodeFlags
 	disks diskFlags
 	watch watchFlags
+	// standard holds the flags that are shared with the sidecars.
+	standard *standardflags.SidecarConfiguration
 
 	set *flag.FlagSet
 }
@@ -41,14 +46,23 @@ type options struct {
 // debugVerbosity is above the 5 that upstream's manifests pass.
 const debugVerbosity = 6
 
+// sidecarFlags are csi-lib-utils' standard flags, one of which it always puts in the global set. Most are not offered:
+// upstream's flags have their names with other defaults, and the Lease's durations must be the same in every replica.
+var sidecarFlags = sync.OnceValue(func() *flag.FlagSet {
+	standardflags.RegisterCommonFlags(flag.CommandLine)
+	return flag.CommandLine
+})
+
 func newOptions() *options {
 	fs := flag.NewFlagSet("azdisk-csi", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
-	o := &options{set: fs}
+	o := &options{set: fs, standard: &standardflags.Configuration}
 	fs.StringVar(&o.endpoint, "endpoint", "unix://tmp/csi.sock", "where to serve CSI: unix:///path or tcp://host:port")
 	fs.StringVar(&o.nodeID, "nodeid", "", "this node's name; without it the plugin is a controller")
 	fs.StringVar(&o.driverName, "drivername", driver.DefaultName, "the name that StorageClasses give as their provisioner")
 	fs.StringVar(&o.metricsAddress, "metrics-address", "", "host:port for /metrics and /healthz; empty turns them off")
+	fs.Var(sidecarFlags().Lookup("http-endpoint").Value, "http-endpoint", "the sidecars' name for --metrics-address")
+	fs.Var(sidecarFlags().Lookup("metrics-path").Value, "metrics-path", "HTTP path of the metrics")
 	fs.BoolVar(&o.showVersion, "version", false, "print the version and exit")
 	fs.BoolVar(&o.preStopHook, "pre-stop-hook", false, "wait until the draining node named by KUBE_NODE_NAME has no volumes, and exit")
 	fs.BoolVar(&o.removeTaint, "remove-not-ready-taint", true, "remove the node's startup taint once the driver is registered")
@@ -69,7 +83,10 @@ func newOptions() *options {
 	return o
 }
 
-var driverNamePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
+var (
+	driverNamePattern  = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
+	metricsPathPattern = regexp.MustCompile(`^(/[\w-]+)+$`)
+)
 
 func parseFlags(args []string, help io.Writer) (*options, error) {
 	o := newOptions()
@@ -85,6 +102,10 @@ func parseFlags(args []string, help io.Writer) (*options, error) {
 		err = fmt.Errorf("--drivername %q is not a domain name of at most 63 characters", o.driverName)
 	case o.logFormat != "text" && o.logFormat != "json":
 		err = fmt.Errorf("--log-format %q is neither text nor json", o.logFormat)
+	case o.metricsAddress != "" && o.standard.HttpEndpoint != "":
+		err = errors.New("give --metrics-address or --http-endpoint, not both")
+	case !metricsPathPattern.MatchString(o.standard.MetricsPath) || o.standard.MetricsPath == "/healthz":
+		err = fmt.Errorf("--metrics-path %q is not a free path, such as /metrics", o.standard.MetricsPath)
 	default:
 		err = cmp.Or(o.check(), o.watch.check())
 	}

@@ -14,6 +14,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"k8s.io/klog/v2"
@@ -55,6 +56,8 @@ type process struct {
 	*options
 	log     *slog.Logger
 	metrics *prometheus.Registry
+	// calls measures CSI calls as the sidecars do. It has a registry of its own.
+	calls csimetrics.CSIMetricsManager
 	// kube is nil when there is no Kubernetes API.
 	kube *kube.Client
 }
@@ -69,6 +72,9 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 	}
 	p := &process{options: opts, log: log, metrics: prometheus.NewRegistry()}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// The process collector has the start time already, and a second one would fail every scrape.
+	p.calls = csimetrics.NewCSIMetricsManagerWithOptions(opts.driverName,
+		csimetrics.WithSubsystem(csimetrics.SubsystemPlugin), csimetrics.WithProcessStartTime(false))
 
 	var err error
 	p.kube, err = kube.Connect(kube.Options{

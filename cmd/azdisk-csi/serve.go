@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/azdisk/azdisk-csi/driver"
@@ -38,6 +40,7 @@ func (p *process) serveCSI(ctx context.Context, config driver.ServerConfig, lost
 	}
 	config.DriverName, config.Version, config.Logger, config.Metrics = p.driverName, release.Version(version), p.log, p.metrics
 	config.OfflineExpansionOnly, config.SnapshotMetadata = !p.disks.onlineResize, p.disks.snapshotMetadata || p.disks.snapshotMetadataOnly
+	config.RecordCall = p.calls.RecordMetrics
 	server := driver.NewServer(config, tracing...)
 	failed, drained := make(chan error, 1), make(chan struct{})
 	go func() { failed <- server.Serve(listener) }()
@@ -115,15 +118,16 @@ func (s socket) Close() error {
 
 // serveHTTP serves metrics and liveness. A standby controller serves them too.
 func (p *process) serveHTTP() (stop func(), err error) {
-	if p.metricsAddress == "" {
+	address := cmp.Or(p.metricsAddress, p.standard.HttpEndpoint)
+	if address == "" {
 		return func() {}, nil
 	}
-	listener, err := net.Listen("tcp", p.metricsAddress)
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("--metrics-address: %w", err)
+		return nil, fmt.Errorf("--metrics-address or --http-endpoint: %w", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET "+p.standard.MetricsPath, promhttp.HandlerFor(prometheus.Gatherers{p.metrics, p.calls.GetRegistry()}, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	go func() {

@@ -65,8 +65,12 @@ func TestControllerStartsFromUpstreamsManifest(t *testing.T) {
 		Name: "new", Parameters: map[string]string{"skuName": "Premium_LRS"}, VolumeCapabilities: []*csi.VolumeCapability{publishing("", "").VolumeCapability},
 	})
 	wantCode(t, err, codes.OK)
+	_, err = controller.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{})
+	wantCode(t, err, codes.InvalidArgument)
 	metrics := scrape(t, controller)
 	for _, series := range []string{
+		`azdisk_csi_failures_total{method="DeleteVolume",reason="InvalidRequest"} 1`,
+		`csi_plugin_operations_seconds_count{driver_name="disk.csi.azure.com",grpc_status_code="InvalidArgument",method_name="/csi.v1.Controller/DeleteVolume"} 1`,
 		`azuredisk_csi_driver_operations_total{operation="controller_publish_volume",success="true"} 1`,
 		`azuredisk_csi_driver_operation_duration_seconds_bucket{operation="controller_publish_volume",success="true",le="300"} 1`,
 		`azuredisk_csi_driver_operation_duration_seconds_labeled_count{operation="controller_create_volume",storage_account_type="Premium_LRS",success="true"} 1`,
@@ -78,9 +82,11 @@ func TestControllerStartsFromUpstreamsManifest(t *testing.T) {
 	}
 }
 
-func scrape(t testing.TB, p *pluginproc.Plugin) string {
+func scrape(t testing.TB, p *pluginproc.Plugin) string { return fetch(t, p, "/metrics") }
+
+func fetch(t testing.TB, p *pluginproc.Plugin, path string) string {
 	address := regexp.MustCompile(`address=(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.Log())[1]
-	resp, err := http.Get("http://" + address + "/metrics")
+	resp, err := http.Get("http://" + address + path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,6 +96,13 @@ func scrape(t testing.TB, p *pluginproc.Plugin) string {
 		t.Fatal(err)
 	}
 	return string(text)
+}
+
+func TestTheSidecarsFlagsPlaceTheMetrics(t *testing.T) {
+	controller := pluginproc.New(t, sim.Options{}, false).StartController("--http-endpoint=127.0.0.1:0", "--metrics-path=/elsewhere")
+	if !strings.Contains(fetch(t, controller, "/elsewhere"), "process_start_time_seconds") {
+		t.Error("no metrics are served there")
+	}
 }
 
 func TestSIGTERMStopsCleanlyAndClaimsNoSuccess(t *testing.T) {
@@ -120,6 +133,7 @@ func TestBadStartNamesItsCause(t *testing.T) {
 		"malformed":    {config: `{"resourceGroup": "a",`, mentions: []string{file}},
 		"wrong type":   {config: `{"subscriptionId": "s", "resourceGroup": "g", "cloudProviderBackoffRetries": "many"}`, mentions: []string{file, "cloudProviderBackoffRetries"}},
 		"unknown flag": {flag: "--no-such-flag", mentions: []string{"no-such-flag"}},
+		"bad path":     {flag: "--metrics-path=metrics", mentions: []string{"--metrics-path"}},
 		"bad backoff":  {flag: "--detach-backoff-factor=0.5", mentions: []string{"--detach-backoff-factor"}},
 		"stray word":   {flag: "false", mentions: []string{`"false"`}},
 	} {
