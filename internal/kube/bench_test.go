@@ -3,7 +3,6 @@ package kube_test
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"testing"
 	"time"
 
@@ -38,18 +37,21 @@ func BenchmarkColdStart(b *testing.B) {
 	b.ReportMetric(float64(untilClaims.Milliseconds())/float64(b.N), "ms-to-claims/op")
 }
 
-// BenchmarkAttachmentEvent takes a change from the server, whose time is included, to the cache.
-func BenchmarkAttachmentEvent(b *testing.B) {
+// BenchmarkAttachmentEvents takes a thousand changes from the server, whose time is included, to the cache.
+func BenchmarkAttachmentEvents(b *testing.B) {
 	api, volume := fakekube.New(fakekube.Options{}), fakekube.Volume("pv", "/disk")
 	watcher := connect(b, api, nil).Watch(b.Context())
-	for want := true; b.Loop(); want = !want {
-		if want {
-			api.Put(fakekube.Attachment(volume, "n1", nil))
-		} else {
-			api.Put(attached(volume, "n1", "0"))
+	if _, err := watcher.Claims(b.Context(), "n1", nil); err != nil {
+		b.Fatal(err)
+	}
+	for round := 0; b.Loop(); round++ {
+		node := fmt.Sprint("n", round)
+		for range 999 {
+			api.Put(attached(volume, node, "0"))
 		}
-		for pending := !want; pending != want; runtime.Gosched() {
-			_, pending = watcher.AskedSince("n1", "/disk")
+		api.Put(fakekube.Attachment(volume, node, nil))
+		for pending := false; !pending; time.Sleep(time.Millisecond) {
+			_, pending = watcher.AskedSince(node, "/disk")
 		}
 	}
 }
