@@ -36,3 +36,22 @@ func BenchmarkColdStart(b *testing.B) {
 	}
 	b.ReportMetric(float64(untilClaims.Milliseconds())/float64(b.N), "ms-to-claims/op")
 }
+
+// BenchmarkAttachmentEvents takes a thousand changes from the server, whose time is included, to the cache.
+func BenchmarkAttachmentEvents(b *testing.B) {
+	api, volume := fakekube.New(fakekube.Options{}), fakekube.Volume("pv", "/disk")
+	watcher := connect(b, api, nil).Watch(b.Context())
+	if _, err := watcher.Claims(b.Context(), "n1", nil); err != nil {
+		b.Fatal(err)
+	}
+	for round := 0; b.Loop(); round++ {
+		node := fmt.Sprint("n", round)
+		for range 999 {
+			api.Put(attached(volume, node, "0"))
+		}
+		api.Put(fakekube.Attachment(volume, node, nil))
+		for pending := false; !pending; time.Sleep(time.Millisecond) {
+			_, pending = watcher.AskedSince(node, "/disk")
+		}
+	}
+}

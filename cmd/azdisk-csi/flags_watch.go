@@ -1,15 +1,11 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/controller/failover"
 	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
 	"github.com/azdisk/azdisk-csi/internal/controller/monitor"
@@ -50,37 +46,4 @@ func (f *watchFlags) check() error {
 // sweepGap shortens the inventory's gap in step with an interval below the default.
 func (f *watchFlags) sweepGap() time.Duration {
 	return time.Duration(min(float64(f.interval)/float64(monitor.DefaultInterval), 1) * float64(inventory.DefaultSweepGap))
-}
-
-// newFencer returns nil if failover is off.
-func (p *process) newFencer(client *azure.Client, nodes failover.Cluster, events cluster.Recorder) *failover.Fencer {
-	if p.watch.failover == failoverOff {
-		return nil
-	}
-	return failover.New(failover.Config{
-		Client: client, Cluster: nodes, Events: events, Logger: p.log, Metrics: p.metrics,
-		ReportOnly: p.watch.failover == failoverReport, MaxNodes: p.watch.maxFenced,
-	})
-}
-
-// A loop runs until its context ends.
-type loop func(context.Context)
-
-// runWhileActive starts the loops when the term begins. stop ends them and waits.
-func runWhileActive(ctx context.Context, t term, loops []loop) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	for _, run := range loops {
-		running.Go(func() {
-			if t.active != nil {
-				select {
-				case <-t.active:
-				case <-ctx.Done():
-					return
-				}
-			}
-			run(ctx)
-		})
-	}
-	return func() { cancel(); running.Wait() }
 }
