@@ -9,6 +9,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Created is the outcome of Create.
@@ -48,7 +49,7 @@ func (m *Manager) create(ctx context.Context, id azure.ID, spec Spec) (created C
 	case fault.Is(err, fault.NotFound):
 		created, err = m.createNew(ctx, id, spec)
 	default:
-		return Created{}, m.unlessInDoubt(id, err)
+		return Created{}, mayExist(id, err)
 	}
 	if err == nil && spec.Source.Type == azure.TypeDisk {
 		err = m.finishClone(ctx, created.Disk, spec)
@@ -79,22 +80,30 @@ func (m *Manager) createNew(ctx context.Context, id azure.ID, spec Spec) (Create
 	return created, err
 }
 
+// planAndPut tries each zone that the request allows, until one has such disks.
 func (m *Manager) planAndPut(ctx context.Context, id azure.ID, spec Spec) (Created, error) {
 	from, err := m.readSource(ctx, spec.Source)
 	if err != nil {
 		return Created{}, err
 	}
-	wanted, err := m.plan(id, spec, from)
-	if err != nil {
-		return Created{}, err
-	}
-	if from.needsStep(wanted) {
-		if wanted.Source, err = m.takeCloneStep(ctx, id, spec, from); err != nil {
+	var refused []Zone
+	for refusal := error(nil); ; {
+		wanted, err := m.plan(id, spec, from, refused)
+		if err != nil && refusal != nil {
+			return Created{}, reason.ZoneUnavailable.Errorf("Azure offers no such disk where the request allows it: %w", refusal)
+		}
+		if err == nil && from.needsStep(wanted) {
+			wanted.Source, err = m.takeCloneStep(ctx, id, spec, from)
+		}
+		if err != nil {
 			return Created{}, err
 		}
+		disk, err := m.put(ctx, wanted)
+		if !isFinal(err) || !refusesPlace(err) {
+			return Created{Disk: disk, LargerThanSource: from.id.Type == azure.TypeDisk && SizeOf(disk) > from.bytes}, err
+		}
+		refusal, refused = err, append(refused, ZoneOf(wanted))
 	}
-	disk, err := m.put(ctx, wanted)
-	return Created{Disk: disk, LargerThanSource: from.id.Type == azure.TypeDisk && SizeOf(disk) > from.bytes}, err
 }
 
 // put creates a disk that does not exist, and leaves nothing behind if Azure fails it.
@@ -120,7 +129,7 @@ func (m *Manager) put(ctx context.Context, wanted azure.Disk) (azure.Disk, error
 	case wasInDoubt:
 		// The earlier write may have landed since the look-up.
 		if _, readErr := m.Disk(ctx, id); !fault.Is(readErr, fault.NotFound) {
-			return disk, m.unlessInDoubt(id, err)
+			return disk, mayExist(id, err)
 		}
 	}
 	m.inDoubt.forget(id.Key())

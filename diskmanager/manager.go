@@ -147,10 +147,7 @@ func isFinal(err error) bool {
 	return err != nil && kind != fault.Unknown && kind != fault.Unavailable && kind != fault.Busy
 }
 
-// unlessInDoubt keeps a failed look-up from ending a creation that may have happened.
-func (m *Manager) unlessInDoubt(id azure.ID, err error) error {
-	if _, doubted := m.inDoubt.get(id.Key()); doubted {
-		return fault.Unavailable.Errorf("an earlier attempt may have created %s; %w", id.Name, err)
-	}
-	return err
+// mayExist keeps a failed look-up from ending a creation. Any process may have made an earlier attempt.
+func mayExist(id azure.ID, err error) error {
+	return fault.Unavailable.Errorf("an earlier attempt may have created %s; %w", id.Name, err)
 }

@@ -42,7 +42,7 @@ func withDigest(name, text string) string {
 // chosenName checks a name that the user chose.
 func chosenName(name string) (string, error) {
 	if len(name) > maxNameLength {
-		name = strings.TrimRight(name[:maxNameLength], ".-")
+		name = withDigest(name, name)
 	}
 	if !validName.MatchString(name) {
 		return "", fault.Invalid.Errorf("diskName gives %q; a name takes letters, digits, '_', '.' and '-', begins with a letter or digit, and does not end in '.' or '-'", name)

@@ -2,9 +2,10 @@ package diskmanager
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
-	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -44,25 +45,45 @@ func (p Placement) allows(zone Zone, sku SKU) bool {
 	})
 }
 
-// choose returns the first allowed zone among near, the preferred and the
-// requisite, or else no zone. near is the source's zone, if there is a source.
-func (p Placement) choose(sku SKU, near Zone, homeRegion string) (Zone, error) {
-	chosen := Zone{Region: cmp.Or(p.Region, homeRegion)}
-	if len(p.Requisite) == 0 {
-		chosen.Region = cmp.Or(p.Region, near.Region, homeRegion)
+// choose returns the first allowed zone among near, the preferred and the requisite. If none
+// is given, the disk gets no zone. near is the source's zone, if there is a source.
+// refused holds the zones in which Azure has said that it does not offer the disk.
+func (p Placement) choose(sku SKU, near Zone, homeRegion string, refused ...Zone) (Zone, error) {
+	noZone, candidates := Zone{Region: cmp.Or(p.Region, homeRegion)}, slices.Concat(p.Preferred, p.Requisite)
+	if near.Number != "" {
+		candidates = slices.Insert(candidates, 0, near)
 	}
-	for _, zone := range slices.Concat([]Zone{near}, p.Preferred, p.Requisite) {
-		if zone.Number != "" && p.allows(zone, sku) {
-			chosen = zone
-			break
+	if len(p.Requisite) == 0 {
+		noZone.Region = cmp.Or(p.Region, near.Region, homeRegion)
+	}
+	// A disk with no zone is no stand-in for one that was refused in its zone.
+	if len(refused) == 0 {
+		candidates = append(candidates, noZone)
+	}
+	for _, zone := range candidates {
+		if zone.Number == "" {
+			zone = noZone
+		}
+		allowed := p.allows(zone, sku)
+		if sku.ZoneRedundant() {
+			zone.Number = ""
+		}
+		if allowed && !slices.Contains(refused, zone) {
+			return zone, nil
 		}
 	}
-	if !p.allows(chosen, sku) {
-		return Zone{}, reason.WrongZone.Mark(fault.Exhausted.Errorf("location is %s, but the volume must be reachable from one of the zones %v; "+
-			"change one of the two", chosen.Region, p.Requisite))
+	return Zone{}, reason.ZoneUnavailable.Errorf("location is %s, but the volume must be reachable from one of the zones %v; "+
+		"change one of the two", noZone.Region, p.Requisite)
+}
+
+// refusesPlace reports whether Azure turned a disk down for where it was to be. No one code says so, and the words are a hint:
+// taking another refusal for this costs a try in each zone.
+func refusesPlace(err error) bool {
+	failure, ok := errors.AsType[*azure.Error](err)
+	if !ok || failure.Accepted || failure.Cause != azure.CauseOther {
+		return false
 	}
-	if sku.ZoneRedundant() {
-		chosen.Number = ""
-	}
-	return chosen, nil
+	names := func(words ...string) bool { return slices.ContainsFunc(words, failure.Names) }
+	return failure.Code == "InvalidAvailabilityZone" || failure.Code == "SkuNotAvailable" ||
+		(names("supported", "available") && names("zone", "zones", "region", "location"))
 }

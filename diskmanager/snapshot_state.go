@@ -11,6 +11,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -112,7 +113,7 @@ func (m *Manager) findCut(ctx context.Context, id azure.ID) (snapshot azure.Snap
 		return snapshot, false, nil
 	}
 	if err != nil {
-		return snapshot, false, m.unlessInDoubt(id, err)
+		return snapshot, false, mayExist(id, err)
 	}
 	snapshot, err = m.awaitSnapshot(ctx, snapshot, "waiting for Azure to cut snapshot "+id.Name, func(s azure.Snapshot) bool { return s.State.Settled() })
 	if err != nil {
@@ -158,7 +159,7 @@ func snapshotOf(disk azure.Disk, id azure.ID, incremental bool) azure.Snapshot {
 func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot) (azure.Snapshot, error) {
 	id := wanted.ID
 	m.inDoubt.put(id.Key(), struct{}{})
-	writeErr := m.client.CreateSnapshot(ctx, wanted)
+	writeErr := m.writeSnapshot(ctx, wanted)
 	if writeErr != nil {
 		writeErr = fmt.Errorf("creating snapshot %s: %w", id.Name, writeErr)
 		if azure.InDoubt(writeErr) || fault.KindOf(writeErr) == fault.Unknown {
@@ -182,6 +183,24 @@ func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot) (azure.Snapsho
 		return wanted, writeErr
 	}
 	return snapshot, nil
+}
+
+// writeSnapshot settles a write in doubt by itself: a backup tool may give up at the first error.
+func (m *Manager) writeSnapshot(ctx context.Context, wanted azure.Snapshot) error {
+	const attempts, gap = 3, 2 * time.Second
+	err := m.client.CreateSnapshot(ctx, wanted)
+	for attempt := 1; attempt < attempts && azure.InDoubt(err) && pause.For(ctx, gap) == nil; attempt++ {
+		if _, readErr := m.client.Snapshot(ctx, wanted.ID); readErr == nil {
+			return nil
+		} else if !fault.Is(readErr, fault.NotFound) {
+			break
+		}
+		// The first write may still land, so no refusal of the second ends the doubt.
+		if m.client.CreateSnapshot(ctx, wanted) == nil {
+			return nil
+		}
+	}
+	return err
 }
 
 func (m *Manager) removeSnapshot(ctx context.Context, id azure.ID) error {

@@ -28,7 +28,7 @@ func (m *Manager) readSource(ctx context.Context, id azure.ID) (source, error) {
 	switch id.Type {
 	case azure.TypeDisk:
 		disk, err := m.Disk(ctx, id)
-		return source{id: id, zone: ZoneOf(disk), bytes: SizeOf(disk), sectorSize: sectorSizeOf(disk), disk: disk}, err
+		return source{id: id, zone: ZoneOf(disk), bytes: SizeOf(disk), sectorSize: SectorSizeOf(disk), disk: disk}, err
 	case azure.TypeSnapshot:
 		found, err := m.Snapshot(ctx, id)
 		if err == nil && !found.Ready {
@@ -52,7 +52,7 @@ func (s source) adapt(disk *azure.Disk) error {
 	case s.zone.Region != disk.Location:
 		return fault.Invalid.Errorf("the source %s is in region %s, but the volume is wanted in region %s; restore from a snapshot whose class has location %[3]s",
 			s.id.Name, s.zone.Region, disk.Location)
-	case s.sectorSize != 0 && s.sectorSize != sectorSizeOf(*disk):
+	case s.sectorSize != 0 && s.sectorSize != SectorSizeOf(*disk):
 		return fault.Invalid.Errorf("the source %s has %d-byte sectors, so its copy must be a %s or %s disk with that LogicalSectorSize",
 			s.id.Name, s.sectorSize, PremiumV2LRS, UltraSSDLRS)
 	case s.id.Type == azure.TypeSnapshot && !copied(s.snapshot) && (!sku.Provisioned() || int64(disk.SizeGiB) > ceilGiB(s.bytes)):

@@ -104,8 +104,8 @@ func (m *Manager) networkAccess(asked, defaults azure.NetworkAccess) (azure.Netw
 const restoreSlackGiB = 50
 
 // plan turns a completed spec into the disk to ask Azure for.
-func (m *Manager) plan(id azure.ID, spec Spec, from source) (azure.Disk, error) {
-	zone, err := spec.Placement.choose(spec.SKU, from.zone, m.config.Location)
+func (m *Manager) plan(id azure.ID, spec Spec, from source, refused []Zone) (azure.Disk, error) {
+	zone, err := spec.Placement.choose(spec.SKU, from.zone, m.config.Location, refused...)
 	if err != nil {
 		return azure.Disk{}, err
 	}
@@ -166,8 +166,8 @@ func (s *Spec) Mismatch(disk azure.Disk) string {
 		return differs("tier", disk.Tier, s.Tier)
 	case s.Bursting != nil && *s.Bursting != disk.Bursting:
 		return differs("enableBursting", disk.Bursting, *s.Bursting)
-	case s.LogicalSectorSize != 0 && s.LogicalSectorSize != sectorSizeOf(disk):
-		return differs("LogicalSectorSize", sectorSizeOf(disk), s.LogicalSectorSize)
+	case s.LogicalSectorSize != 0 && s.LogicalSectorSize != SectorSizeOf(disk):
+		return differs("LogicalSectorSize", SectorSizeOf(disk), s.LogicalSectorSize)
 	case s.EncryptionSetID != "" && !strings.EqualFold(s.EncryptionSetID, disk.EncryptionSetID):
 		return differs("diskEncryptionSetID", cmp.Or(disk.EncryptionSetID, "unset"), s.EncryptionSetID)
 	case s.EncryptionSetID != "" && s.EncryptionType != "" && !strings.EqualFold(s.EncryptionType, disk.EncryptionType):
@@ -179,7 +179,8 @@ func (s *Spec) Mismatch(disk azure.Disk) string {
 // ZoneOf is where a disk is.
 func ZoneOf(disk azure.Disk) Zone { return Zone{Region: disk.Location, Number: disk.Zone} }
 
-func sectorSizeOf(disk azure.Disk) int32 {
+// SectorSizeOf is the size of a disk's logical sectors.
+func SectorSizeOf(disk azure.Disk) int32 {
 	if SKU(disk.SKU).Provisioned() {
 		return cmp.Or(disk.LogicalSectorSize, 4096)
 	}

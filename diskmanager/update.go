@@ -87,6 +87,10 @@ func (m *Manager) checkChange(disk azure.Disk, wanted Change) error {
 		if now.Provisioned() || sku == UltraSSDLRS {
 			return fault.Invalid.Errorf("Azure cannot convert %s to %s; clone the volume into the new class instead", now, sku)
 		}
+		if now.ZoneRedundant() && !sku.ZoneRedundant() {
+			return fault.Invalid.Errorf("as %s the disk could no longer be attached in every zone, but its volume would go on saying so; "+
+				"clone the volume into the new class instead", sku)
+		}
 		if err := m.checkCloudOffers(sku, disk.MaxShares); err != nil {
 			return err
 		}

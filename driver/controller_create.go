@@ -24,7 +24,13 @@ func (c *Controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequ
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkCapabilities(req.GetVolumeCapabilities(), int(class.MaxShares)), checkNodeParameters(class.asGiven(), req.GetVolumeCapabilities())); err != nil {
+	// A copy has its filesystem already, so only an empty disk must be able to take a new one.
+	var blank azure.Disk
+	if req.GetVolumeContentSource() == nil {
+		blank = azure.Disk{SKU: string(class.SKU), LogicalSectorSize: class.LogicalSectorSize, SizeBytes: req.GetCapacityRange().GetRequiredBytes()}
+	}
+	capabilities := req.GetVolumeCapabilities()
+	if err := cmp.Or(checkCapabilities(capabilities, int(class.MaxShares)), checkNodeParameters(class.asGiven(), capabilities, blank)); err != nil {
 		return nil, err
 	}
 	spec := class.Spec

@@ -16,9 +16,15 @@ func (c *Controller) ControllerModifyVolume(ctx context.Context, req *csi.Contro
 	if len(req.GetMutableParameters()) == 0 {
 		return nil, missing("mutable_parameters")
 	}
-	change, err := parseChange(req.GetMutableParameters())
+	change, fixed, err := parseChange(req.GetMutableParameters())
 	if err != nil {
 		return nil, err
+	}
+	if len(fixed) > 0 {
+		disk, err := c.config.Disks.Disk(ctx, id)
+		if err = cmp.Or(err, checkUnchanged(fixed, disk)); err != nil {
+			return nil, err
+		}
 	}
 	disk, err := c.config.Disks.Modify(ctx, id, change)
 	noteSKU(ctx, cmp.Or(string(change.SKU), disk.SKU))

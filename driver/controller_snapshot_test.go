@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"testing"
@@ -170,8 +171,10 @@ func TestASnapshotInDoubtIsFoundAndAFailedCutIsRemoved(t *testing.T) {
 		l.same("snapshots", l.snapshotNames(), "[]")
 
 		l.inject(sim.PutSnapshot, 1, sim.LoseReply{})
-		_, err = l.trySnapshot("snap", source, nil)
-		l.refused(err, codes.Unavailable)
+		hasty, cancel := context.WithTimeout(l.Context(), time.Second)
+		defer cancel()
+		_, err = l.CreateSnapshot(hasty, &csi.CreateSnapshotRequest{Name: "snap", SourceVolumeId: source})
+		l.refused(err, codes.DeadlineExceeded)
 		l.same("listed before the cut", l.listSnapshots(&csi.ListSnapshotsRequest{}), "[]")
 		l.same("ready", l.snapshot("snap", source, nil).GetReadyToUse(), true)
 		l.same("writes", l.cloud.Counts().Of(sim.PutSnapshot), 2)
@@ -287,6 +290,10 @@ func TestACloneAcrossZonesLeavesNoSnapshotWhateverFails(t *testing.T) {
 		inDiskLab(t, func(l *diskLab) {
 			asked := askVolume("far", 10, nil).cloning(l.addDisk(sim.DiskSpec{Name: "data", Zone: "1"})).in("eastus2-2")
 			l.inject(kind, 1, sim.LoseReply{})
+			if kind == sim.PutSnapshot {
+				// The controller would find this one by itself, so its look fails too.
+				time.AfterFunc(time.Second, func() { l.inject(sim.GetSnapshot, 4, sim.Refuse{Status: http.StatusServiceUnavailable}) })
+			}
 			l.refused(l.tryCreate(asked), codes.Unavailable)
 			l.restart()
 			l.create(asked)

@@ -48,7 +48,7 @@ func unmetBy(disk azure.Disk, req *csi.ValidateVolumeCapabilitiesRequest) string
 	stated, err := maxSharesOf(req.GetVolumeContext())
 	class, classErr := parseVolumeClass(req.GetParameters(), req.GetMutableParameters())
 	capabilities := req.GetVolumeCapabilities()
-	err = cmp.Or(err, classErr, checkCapabilities(capabilities, min(stated, int(disk.MaxShares))), checkNodeParameters(req.GetVolumeContext(), capabilities))
+	err = cmp.Or(err, classErr, checkCapabilities(capabilities, min(stated, int(disk.MaxShares))), checkNodeParameters(req.GetVolumeContext(), capabilities, azure.Disk{}))
 	if err == nil {
 		if mismatch := class.Mismatch(disk); mismatch != "" {
 			err = errors.New("the disk does not match the parameters: " + mismatch)

@@ -9,6 +9,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/diskmanager"
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
@@ -37,8 +39,9 @@ func isNodeParameter(key string) bool {
 }
 
 // checkNodeParameters refuses at creation what the node would refuse when the volume is staged.
-func checkNodeParameters(parameters map[string]string, capabilities []*csi.VolumeCapability) error {
-	if _, err := tuningProfileOf(parameters); err != nil {
+func checkNodeParameters(parameters map[string]string, capabilities []*csi.VolumeCapability, disk azure.Disk) error {
+	profile, err := tuningProfileOf(parameters)
+	if err = cmp.Or(err, profile.ValidateValues()); err != nil {
 		return err
 	}
 	for _, capability := range capabilities {
@@ -47,7 +50,8 @@ func checkNodeParameters(parameters map[string]string, capabilities []*csi.Volum
 		if mount == nil || strings.EqualFold(fsTypeOf(parameters, mount), "ntfs") {
 			continue
 		}
-		if _, err := filesystemOptionsOf(parameters, mount); err != nil {
+		options, err := filesystemOptionsOf(parameters, mount)
+		if err = cmp.Or(err, options.Fits(diskmanager.SizeOf(disk), int(diskmanager.SectorSizeOf(disk)))); err != nil {
 			return err
 		}
 	}

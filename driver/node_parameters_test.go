@@ -6,6 +6,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -43,7 +44,7 @@ func TestNodeParametersAreCheckedAtCreation(t *testing.T) {
 				}
 			}
 			mount := &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: c.fsType}}
-			err := checkNodeParameters(c.parameters, []*csi.VolumeCapability{{AccessType: mount}})
+			err := checkNodeParameters(c.parameters, []*csi.VolumeCapability{{AccessType: mount}}, azure.Disk{})
 			if c.complaint == "" && err != nil {
 				t.Fatalf("refused: %v", err)
 			}

@@ -3,6 +3,7 @@ package driver
 import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
 // snapshotClass is a VolumeSnapshotClass.
@@ -42,6 +43,9 @@ func parseSnapshotClass(parameters map[string]string) (*snapshotClass, error) {
 	given, err := readParameters(snapshotParameters, parameters, class, nil)
 	if err != nil {
 		return nil, err
+	}
+	if found := template.FindString(given.value(keyTags)); found != "" {
+		return nil, fault.Invalid.Errorf("parameter tags uses %.80q, but a snapshot's tags take no template", found)
 	}
 	tags, err := parseTags(given.value(keyTags), given.value(keyTagDelimiter))
 	class.Tags = given.metadataTags(snapshotMetadata)

@@ -3,6 +3,8 @@ package driver
 import (
 	"cmp"
 	"maps"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -41,6 +43,9 @@ func (s settings) metadataTags(facts []metadata) map[string]string {
 	return tagSet
 }
 
+// template also matches one whose brace was never closed.
+var template = regexp.MustCompile(`\$\{[^}]*\}?`)
+
 // expand fills in the templates of a parameter's text.
 func (s settings) expand(name, text string) (string, error) {
 	var pairs []string
@@ -51,6 +56,12 @@ func (s settings) expand(name, text string) (string, error) {
 				name, fact.template, fact.key)
 		}
 		pairs = append(pairs, fact.template, value)
+	}
+	for _, found := range template.FindAllString(text, -1) {
+		if !slices.ContainsFunc(volumeMetadata, func(fact metadata) bool { return fact.template == found }) {
+			return "", fault.Invalid.Errorf("parameter %s uses %.80q, but the only templates are ${pvc.metadata.name}, "+
+				"${pvc.metadata.namespace} and ${pv.metadata.name}", name, found)
+		}
 	}
 	return strings.NewReplacer(pairs...).Replace(text), nil
 }
@@ -79,12 +90,12 @@ func overlayTags(under, over map[string]string) {
 	maps.Copy(under, over)
 }
 
-// parseTags reads "key=value" pairs. A value may hold anything but the delimiter.
+// parseTags reads "key=value" pairs. A line break ends a pair, as the delimiter does.
 func parseTags(list, delimiter string) (map[string]string, error) {
 	const forbidden, mostTags = `<>%&?\/`, 50
 	delimiter = cmp.Or(strings.TrimSpace(delimiter), delimiter, ",")
 	tagSet := map[string]string{}
-	for pair := range strings.SplitSeq(list, delimiter) {
+	for pair := range strings.SplitSeq(strings.ReplaceAll(list, "\n", delimiter), delimiter) {
 		if strings.TrimSpace(pair) == "" {
 			continue
 		}
@@ -94,6 +105,9 @@ func parseTags(list, delimiter string) (map[string]string, error) {
 		switch {
 		case !found || key == "":
 			return nil, fault.Invalid.Errorf("parameter tags has %.80q, which is not key=value; if a value holds %q, set %s to something else", pair, delimiter, keyTagDelimiter)
+		case delimiter == "," && cutInsideQuotes(value, list):
+			return nil, fault.Invalid.Errorf("parameter tags has %.80q, which ends inside quotes; quotes do not protect %q, "+
+				"so leave them out and set %s to something else", pair, delimiter, keyTagDelimiter)
 		case strings.ContainsAny(key, forbidden) || strings.ContainsFunc(key, unicode.IsControl):
 			return nil, fault.Invalid.Errorf("parameter tags has the key %.80q, but Azure allows none of %s in a key", key, forbidden)
 		case strings.HasPrefix(strings.ToLower(key), tags.ReservedPrefix):
@@ -107,4 +121,10 @@ func parseTags(list, delimiter string) (map[string]string, error) {
 		}
 	}
 	return tagSet, nil
+}
+
+// cutInsideQuotes reports a value that opens a quote which only another part of the list closes.
+func cutInsideQuotes(value, list string) bool {
+	quote := value[:min(len(value), 1)]
+	return (quote == `"` || quote == "'") && strings.Count(value, quote) == 1 && strings.Count(list, quote) > 1
 }

@@ -63,7 +63,7 @@ func TestAnyTagsSurviveBeingWrittenAsAList(t *testing.T) {
 // checkClassParsing holds for any input: it is refused as invalid, or what is passed on reads back the same.
 func checkClassParsing(t interface{ Fatalf(string, ...any) }, parameters map[string]string) {
 	_, snapshotErr := parseSnapshotClass(parameters)
-	_, changeErr := parseChange(parameters)
+	_, _, changeErr := parseChange(parameters)
 	class, err := parseVolumeClass(parameters, nil)
 	for _, err := range []error{snapshotErr, changeErr, err} {
 		if err != nil && !fault.Is(err, fault.Invalid) {

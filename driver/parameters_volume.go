@@ -11,6 +11,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -115,26 +116,53 @@ func parseVolumeClass(parameters, mutable map[string]string) (*volumeClass, erro
 	return class, err
 }
 
-// parseChange reads the parameters of ControllerModifyVolume.
-func parseChange(mutable map[string]string) (diskmanager.Change, error) {
+// parseChange reads the parameters of ControllerModifyVolume. fixed holds those that cannot change, which the disk must have already.
+func parseChange(mutable map[string]string) (_ diskmanager.Change, fixed settings, _ error) {
 	class := &volumeClass{}
 	given, err := readParameters(volumeParameters, mutable, class, isNodeParameter)
 	if err != nil {
-		return diskmanager.Change{}, err
+		return diskmanager.Change{}, nil, err
 	}
-	var changeable []string
+	fixed = maps.Clone(given)
+	maps.DeleteFunc(fixed, func(name string, _ setting) bool {
+		return slices.Contains(changeableParameters(), name) || strings.HasPrefix(name, sidecarPrefix)
+	})
+	change := diskmanager.Change{Performance: class.Performance, CachingMode: class.CachingMode, Tags: map[string]string{}, VolumeName: given.value(keyPVName)}
+	return change, fixed, given.addVolumeTags(change.Tags, given.value(keyTags), given.value(keyTagDelimiter))
+}
+
+func changeableParameters() (names []string) {
 	for _, p := range volumeParameters {
 		if p.mutable {
-			changeable = append(changeable, p.name)
+			names = append(names, p.name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if !slices.Contains(changeable, name) && !strings.HasPrefix(name, sidecarPrefix) {
-			return diskmanager.Change{}, fault.Invalid.Errorf("parameter %s cannot be changed after creation; only %s can", given[name].key, strings.Join(changeable, ", "))
-		}
+	return names
+}
+
+// checkUnchanged refuses a parameter that cannot change, unless the disk shows that very value.
+func checkUnchanged(fixed settings, disk azure.Disk) error {
+	accelerated, _ := tags.Find(disk.Tags, tags.WriteAccelerator)
+	current := map[string]string{
+		"location": disk.Location, "resourceGroup": disk.ID.Group.Name, "subscriptionID": disk.ID.Group.Subscription,
+		"LogicalSectorSize":       strconv.Itoa(int(diskmanager.SectorSizeOf(disk))),
+		"maxShares":               strconv.Itoa(int(max(disk.MaxShares, 1))),
+		"enablePerformancePlus":   strconv.FormatBool(disk.PerformancePlus != nil && *disk.PerformancePlus),
+		"writeAcceleratorEnabled": cmp.Or(accelerated, "false"),
+		"diskEncryptionSetID":     disk.EncryptionSetID, "diskEncryptionType": disk.EncryptionType,
+		"networkAccessPolicy": disk.NetworkAccessPolicy, "publicNetworkAccess": disk.PublicNetworkAccess, "diskAccessID": disk.DiskAccessID,
 	}
-	change := diskmanager.Change{Performance: class.Performance, CachingMode: class.CachingMode, Tags: map[string]string{}, VolumeName: given.value(keyPVName)}
-	return change, given.addVolumeTags(change.Tags, given.value(keyTags), given.value(keyTagDelimiter))
+	for _, name := range slices.Sorted(maps.Keys(fixed)) {
+		has := current[name]
+		if strings.EqualFold(has, fixed[name].value) {
+			continue
+		}
+		if has != "" {
+			has = ", and the disk has " + has
+		}
+		return fault.Invalid.Errorf("parameter %s cannot be changed after creation%s; only %s can", fixed[name].key, has, strings.Join(changeableParameters(), ", "))
+	}
+	return nil
 }
 
 // asGiven returns the parameters under the user's keys.

@@ -3,26 +3,14 @@ package vmset
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
-
-const (
-	// abandonedFor is how long an attachment must be seen unused before it is
-	// repaired. It is far longer than a kubelet takes to report a mount.
-	abandonedFor = 2 * time.Minute
-	// sightingLife is how long one such sighting counts. It outlasts the sidecar's longest retry interval.
-	sightingLife = 15 * time.Minute
-)
-
-type sighting struct{ first, last time.Time }
 
 // otherHolders returns the holders that stand between a disk and a node: none if there is room for one more.
 func (a *Attacher) otherHolders(disk azure.Disk, member Member, want AttachRequest) []azure.ID {
@@ -82,7 +70,7 @@ func (a *Attacher) checkHolders(ctx context.Context, disk azure.Disk, member Mem
 	return reason.DiskInUse.Errorf("%s", strings.Join(reasons, "; "))
 }
 
-// checkHolder says why the disk stays with one holder, or returns "" if it does not. It detaches an abandoned disk.
+// checkHolder says why the disk stays with one holder, or returns "" if it does not. It detaches an abandoned disk from a VM that is off.
 func (a *Attacher) checkHolder(ctx context.Context, disk azure.Disk, holder azure.ID, node string) (stays string, err error) {
 	volume := azure.Volume{Disk: disk.ID}
 	where := "VM " + holder.String()
@@ -92,7 +80,7 @@ func (a *Attacher) checkHolder(ctx context.Context, disk azure.Disk, holder azur
 	if holder.Type != azure.TypeVM {
 		return "the disk is held by " + holder.Name, nil
 	}
-	vm, err := ReadVM(ctx, a.client, holder, azure.Model)
+	vm, err := ReadVM(ctx, a.client, holder, azure.WithRuntime)
 	switch gone := asGoneError(holder, vm, err); {
 	case gone != nil:
 		return "", a.awaitRelease(ctx, volume, *gone)
@@ -108,38 +96,28 @@ func (a *Attacher) checkHolder(ctx context.Context, disk azure.Disk, holder azur
 	if node == "" {
 		return "the disk is attached to " + where + ", which is not known as a node of this cluster; detach it there first", nil
 	}
-	if !a.provenAbandoned(ctx, disk, holder, node) {
+	if !a.abandoned(ctx, disk, node) {
 		return "the disk is attached to " + where + "; it must be unpublished there first", nil
+	}
+	// Kubernetes would not know of someone who attached the disk by hand, to check or to copy it.
+	if !PowerOf(&vm).Off() {
+		return "the disk is attached to " + where + ", where Kubernetes has no attachment for it; " +
+			"if nothing there uses it, run `azdisk repair node/" + node + "`", nil
 	}
 	a.log.WarnContext(ctx, "detaching an abandoned attachment", "disk", disk.ID.String(), "node", node)
 	if err := a.detachFrom(ctx, memberOf(node, instanceAt(holder)), volume); err != nil && !isGone(err) {
 		return "", fmt.Errorf("detach it from %s, where it was abandoned: %w", where, err)
 	}
 	a.metrics.repaired.Inc()
-	a.warn(node, reason.AbandonedDiskDetached, "Detached disk "+disk.ID.Name+", which had no VolumeAttachment here and was not in use")
+	a.warn(node, reason.AbandonedDiskDetached, "Detached disk "+disk.ID.Name+", which had no VolumeAttachment here, while the VM was off")
 	return "", nil
 }
 
-// provenAbandoned reports whether an attachment is ours and unused: Kubernetes made the disk,
-// has no record of wanting it on that node, and the node, alive, has for a while not reported using it.
-func (a *Attacher) provenAbandoned(ctx context.Context, disk azure.Disk, holder azure.ID, node string) bool {
-	unused := false
-	if a.cluster != nil && tags.MadeByKubernetes(disk.Tags) {
-		usage, err := a.cluster.Usage(ctx, node, disk.ID.String())
-		unused = err == nil && usage.NodeReady && !usage.Wanted && !usage.InUse
+// abandoned reports whether Kubernetes made the disk, and has no record of wanting it on that node.
+func (a *Attacher) abandoned(ctx context.Context, disk azure.Disk, node string) bool {
+	if a.cluster == nil || !tags.MadeByKubernetes(disk.Tags) {
+		return false
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	key, now := [2]string{disk.ID.Key(), holder.Key()}, time.Now()
-	maps.DeleteFunc(a.abandoned, func(_ [2]string, seen sighting) bool { return now.Sub(seen.last) > sightingLife })
-	seen, before := a.abandoned[key]
-	if !unused || (before && now.Sub(seen.first) >= abandonedFor) {
-		delete(a.abandoned, key)
-		return unused
-	}
-	if !before {
-		seen.first = now
-	}
-	a.abandoned[key] = sighting{seen.first, now}
-	return false
+	usage, err := a.cluster.Usage(ctx, node, disk.ID.String())
+	return err == nil && !usage.Wanted
 }

@@ -93,8 +93,6 @@ type Attacher struct {
 
 	mu     sync.Mutex
 	queues map[string]*queue
-	// abandoned holds, by disk and VM, the times between which an attachment has been seen abandoned.
-	abandoned map[[2]string]sighting
 }
 
 // NewAttacher makes no request. Close it to stop its queues.
@@ -114,10 +112,9 @@ func NewAttacher(config Config) *Attacher {
 			sizes:      &sizes{client: config.Client, log: log, regions: map[string]regionSizes{}},
 			placements: &placements{recent: map[string]map[string]placement{}},
 		},
-		members:   config.Membership,
-		changes:   config.Changes,
-		queues:    map[string]*queue{},
-		abandoned: map[[2]string]sighting{},
+		members: config.Membership,
+		changes: config.Changes,
+		queues:  map[string]*queue{},
 	}
 	a.lifetime, a.stop = context.WithCancel(azure.WithPriority(context.Background(), azure.Urgent))
 	// Only a running queue calls this, so Close is not yet past its wait.
@@ -177,7 +174,7 @@ func (a *Attacher) park(key string, q *queue) bool {
 	return true
 }
 
-// change runs work as the one changing operation on a volume. It outlives ctx, and a retry joins it.
+// change runs work as the one changing operation on a volume. A retry joins it while it lasts.
 func change[T any](ctx context.Context, a *Attacher, volume azure.Volume, what string, work func(context.Context) (T, error)) (T, error) {
 	op := inflight.Op{Key: volume.Key(), What: what, Wait: otherChangeTimeout}
 	return inflight.Do(azure.WithPriority(ctx, azure.Urgent), a.changes, op, func(ctx context.Context) (T, error) {

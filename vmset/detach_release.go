@@ -69,7 +69,8 @@ func (a *Attacher) awaitRelease(ctx context.Context, volume azure.Volume, vm gon
 
 func (a *Attacher) stillHeld(ctx context.Context, volume azure.Volume, vm goneError) (bool, error) {
 	if !volume.IsVHD() {
-		if facts, err := a.readDisk(ctx, volume); err != nil || facts.HeldBy(vm.id) {
+		// A disk that can never be read will never say that it is free.
+		if facts, err := a.readDisk(ctx, volume); facts.HeldBy(vm.id) || (err != nil && reason.Of(err).Transient()) {
 			return true, err
 		}
 	}

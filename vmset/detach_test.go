@@ -262,20 +262,23 @@ func TestMoveDoesNotWaitForTheDisksView(t *testing.T) {
 	}
 }
 
-func TestHeldDiskIsTakenOnlyWhenOursAndAbandoned(t *testing.T) {
+func TestHeldDiskIsTakenOnlyFromOurNodeThatIsOff(t *testing.T) {
 	idle := cluster.Usage{NodeReady: true}
 	for name, scene := range map[string]struct {
 		usage                  cluster.Usage
 		foreignVM, foreignDisk bool
 		noCluster, taken       bool
+		power                  sim.Power
 	}{
-		"abandoned":              {usage: idle, taken: true},
-		"has an attachment":      {usage: cluster.Usage{NodeReady: true, Wanted: true}},
+		"the VM is off":          {power: sim.Deallocated, taken: true},
+		"attached by hand":       {usage: idle},
+		"the VM is hibernated":   {power: sim.Hibernated},
+		"has an attachment":      {usage: cluster.Usage{Wanted: true}, power: sim.Deallocated},
 		"staged, with no record": {usage: cluster.Usage{NodeReady: true, InUse: true}},
 		"node is silent":         {},
-		"VM is no node":          {usage: idle, foreignVM: true},
-		"disk is not ours":       {usage: idle, foreignDisk: true},
-		"no cluster":             {noCluster: true},
+		"VM is no node":          {power: sim.Deallocated, foreignVM: true},
+		"disk is not ours":       {power: sim.Deallocated, foreignDisk: true},
+		"no cluster":             {power: sim.Deallocated, noCluster: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(w *world) {
@@ -292,15 +295,19 @@ func TestHeldDiskIsTakenOnlyWhenOursAndAbandoned(t *testing.T) {
 				}
 				disk := w.diskOf(spec)
 				w.check(w.cloud.Attach(holder.ID, disk.String(), 0))
-				w.fails(w.attaching(disk, wanted), fault.Precondition, "holder")
-				time.Sleep(abandonedFor)
+				if scene.power != "" {
+					w.check(w.cloud.SetPower(holder.ID, scene.power))
+				}
 				if scene.taken {
 					w.attach(disk, wanted)
 					w.warned(holder, "AbandonedDiskDetached")
 					w.wantMetric("azdisk_repaired_attachments_total", 1)
 					return
 				}
-				w.fails(w.attaching(disk, wanted), fault.Precondition, "holder")
+				for range 2 {
+					w.fails(w.attaching(disk, wanted), fault.Precondition, "holder")
+					time.Sleep(5 * time.Minute)
+				}
 				w.atMost("writes", w.cloud.Counts().Of(sim.VMWrites...), 0)
 			})
 		})
@@ -353,4 +360,21 @@ func TestDetachEverywhereCoversANodeThatLeftTheCluster(t *testing.T) {
 		w.check(w.attacher.DetachEverywhere(w.t.Context(), disk))
 		w.has(node)
 	})
+}
+
+func TestDiskThatCannotBeReadIsDetachedOnceTheVMLacksIt(t *testing.T) {
+	for _, gone := range []bool{false, true} {
+		run(t, func(w *world) {
+			node := w.uniform()
+			disk := w.volume("/subscriptions/99999999-9999-4999-8999-999999999999/resourceGroups/g/providers/Microsoft.Compute/disks/typo")
+			w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.GetDisk}, Effect: sim.Refuse{Status: 404, Code: "SubscriptionNotFound"}})
+			if w.attaching(disk, node).wait().err == nil {
+				w.t.Fatal("a disk of no subscription was attached")
+			}
+			if gone {
+				w.check(w.cloud.DeleteNode(node.ID))
+			}
+			w.detach(disk, node)
+		})
+	}
 }

@@ -439,23 +439,42 @@ func TestAnOldRefusalOfTheActionDoesNotBlockACleanup(t *testing.T) {
 	}
 }
 
-func TestARequestThatNobodyWantsIsNotSent(t *testing.T) {
-	run(t, func(w *world) {
-		node, first, second := w.uniform(), w.disk("first"), w.disk("second")
-		w.onNextWrite(sim.Slow{Takes: time.Minute})
-		running := w.attaching(first, node)
-		time.Sleep(10 * time.Second)
-		member, err := w.members.Lookup(w.t.Context(), node.ComputerName)
-		w.check(err)
-		ctx, cancel := context.WithTimeout(w.t.Context(), time.Second)
-		defer cancel()
-		if _, err := w.attacher.attach(ctx, member, AttachRequest{Volume: second, Node: node.ComputerName}); !errors.Is(err, context.DeadlineExceeded) {
-			w.t.Fatalf("got %v", err)
+func TestWorkThatHasSentNothingEndsWithItsLastCaller(t *testing.T) {
+	for name, holdBack := range map[string]func(*world, sim.Node){
+		"behind another write": func(w *world, node sim.Node) {
+			w.onNextWrite(sim.Slow{Takes: time.Minute})
+			w.attaching(w.disk("first"), node)
+			time.Sleep(time.Second)
+		},
+		"throttled": func(w *world, _ sim.Node) { w.onNextWrite(sim.Refuse{Status: 429, RetryAfter: 40 * time.Second}) },
+		"between two tries": func(w *world, _ sim.Node) {
+			w.cloud.Inject(sim.Fault{Kinds: sim.VMWrites, Count: 4, Effect: sim.Refuse{Status: 409, Code: "Conflict"}})
+		},
+	} {
+		for _, attach := range []bool{true, false} {
+			t.Run(name, func(t *testing.T) {
+				run(t, func(w *world) {
+					node, disk := w.uniform(), w.disk("data")
+					if !attach {
+						w.attach(disk, node)
+					}
+					holdBack(w, node)
+					ctx, cancel := context.WithTimeout(w.t.Context(), 5*time.Second)
+					defer cancel()
+					var err error
+					if attach {
+						_, err = w.attacher.Attach(ctx, AttachRequest{Volume: disk, Node: node.ComputerName})
+					} else {
+						err = w.attacher.Detach(ctx, disk, node.ComputerName)
+					}
+					time.Sleep(10 * time.Minute)
+					if _, has := w.truth(node).LUN(disk.String()); has == attach || !errors.Is(err, context.DeadlineExceeded) {
+						w.t.Errorf("the call gave %v, and now the guest's having the disk is %v", err, has)
+					}
+				})
+			})
 		}
-		w.succeeds(running)
-		time.Sleep(time.Minute)
-		w.has(node, first)
-	})
+	}
 }
 
 func TestEachWaitAndRefusalHasItsReason(t *testing.T) {

@@ -66,7 +66,7 @@ func (l *listings[T]) get(ctx context.Context, key string, need freshness, fetch
 		if cached := l.cached(key); cached.serves(need) {
 			return cached
 		}
-		refreshed, err := inflight.Do(ctx, l.refresher.running, inflight.Op{Key: l.kind + " " + key, What: "a listing of " + l.kind},
+		refreshed, err := inflight.Do(ctx, l.refresher.running, inflight.Op{Key: l.kind + " " + key, What: "a listing of " + l.kind, Harmless: true},
 			func(ctx context.Context) (listing[T], error) { return l.refresh(ctx, key, need, fetch) })
 		if err != nil {
 			return listing[T]{err: err}

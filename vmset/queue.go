@@ -198,9 +198,9 @@ func (q *queue) takeInbox() int {
 }
 
 func (q *queue) admit(r *request) {
-	// Callers are kept apart by disk, so a request for the same one is the queue's own.
-	if own := q.find(r.volume); own != nil {
-		own.moveTo(done)
+	// Callers are kept apart by disk, so an earlier request for the same one has none.
+	if old := q.find(r.volume); old != nil {
+		old.moveTo(done)
 	}
 	if known := q.memory.peek(r.volume); known.failing == r.goal() && time.Now().Before(known.notBefore) {
 		if wait := time.Until(known.notBefore); r.goal() == attached && wait > holdLimit {
@@ -212,10 +212,10 @@ func (q *queue) admit(r *request) {
 	q.requests = append(q.requests, r)
 }
 
-// dropUnwanted ends the requests whose callers have gone. One that Azure may have begun on is seen through.
+// dropUnwanted ends the requests whose callers have gone. moveTo says which ones outlive them.
 func (q *queue) dropUnwanted() {
 	for _, r := range q.open() {
-		if r.ctx != nil && r.ctx.Err() != nil && !r.sent {
+		if r.ctx != nil && r.ctx.Err() != nil {
 			r.fail(r.ctx.Err())
 		}
 	}

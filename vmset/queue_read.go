@@ -152,8 +152,8 @@ func (q *queue) readDisks(ctx context.Context, v view) {
 		}
 		readers.Go(func() {
 			facts, err := q.readDisk(ctx, r.volume)
-			// A disk in a deleted group may be unreadable for good. The VM's word must then hold for a while.
-			vmWillDo := r.goal() == detached && fault.Is(err, fault.Denied) && v.State.Is(azure.Succeeded)
+			// A disk may be unreadable for good, as in a deleted group. The VM's word must then hold for a while.
+			vmWillDo := r.goal() == detached && v.State.Is(azure.Succeeded)
 			if err == nil {
 				r.disk = facts
 			} else if r.kind != kindRollback && !vmWillDo {

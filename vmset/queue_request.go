@@ -77,9 +77,11 @@ type request struct {
 	volume azure.Volume
 	// caching is the mode that the caller asked for.
 	caching azure.Caching
-	// ctx carries the phase back to the callers, and ends when they no longer want the result. Both it and answer are nil for a cleanup.
+	// ctx carries the phase back to the callers, and ends with the last of them. Both it and answer are nil for a cleanup.
 	ctx    context.Context
 	answer chan result
+	// release ends the hold that keeps ctx alive without callers. It is nil while there is none.
+	release func()
 	// readsBefore counts the reads of the VM that began before the request. Only a later one can answer it.
 	readsBefore uint64
 
@@ -137,6 +139,22 @@ func (r *request) moveTo(next state) {
 		panic(fmt.Sprintf("the %s of disk %s went from %s to %s", r.kind, r.volume.Name(), r.state, next))
 	}
 	r.state = next
+	// Without a caller, the queue finds out what became of a write and undoes a failed attach, but starts nothing.
+	if next == inFlight || next == checking || next == confirming || (r.kind == kindRollback && next != done) {
+		r.hold()
+	} else if r.release != nil {
+		r.release()
+		r.release = nil
+	}
+}
+
+// hold keeps the request alive should its callers leave. It reports false if they already have.
+func (r *request) hold() bool {
+	var err error
+	if r.ctx != nil && r.release == nil {
+		r.release, err = inflight.Hold(r.ctx)
+	}
+	return err == nil
 }
 
 // deferUntil keeps the request out of every write until then, and tells its callers why.

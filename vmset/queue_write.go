@@ -116,6 +116,13 @@ func (q *queue) usable(v view, before azure.VM) bool {
 }
 
 func (q *queue) send(ctx context.Context, next plan, choice routeChoice) {
+	if wanted := matching(next.requests, (*request).hold); len(wanted) < len(next.requests) {
+		// A caller has just left, so the next round plans without its request.
+		for _, r := range wanted {
+			r.moveTo(r.state)
+		}
+		return
+	}
 	for _, r := range next.requests {
 		r.moveTo(inFlight)
 		r.setPhase(reason.StillRunning, "waiting for Azure to finish")

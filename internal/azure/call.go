@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
@@ -79,6 +80,8 @@ type call struct {
 	permit *Permit
 	// optional marks a read with an alternative: it is not retried, and does not sit out a 429.
 	optional bool
+	// release ends the hold under which a write is sent and followed. It is nil until the write leaves.
+	release func()
 	// response is the last reply that succeeded.
 	response *http.Response
 }
@@ -86,6 +89,13 @@ type call struct {
 // begin returns the context to give the SDK for this call.
 func (c *call) begin(ctx context.Context) context.Context {
 	return context.WithValue(ctx, callKey{}, c)
+}
+
+// end says that Azure is no longer at work on a write, as far as can be told.
+func (c *call) end() {
+	if c.release != nil {
+		c.release()
+	}
 }
 
 const (
@@ -156,6 +166,13 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 			c.metrics.signInFailed(current.api)
 		}
 		return nil, err
+	}
+
+	if current.api.class != classRead && current.release == nil {
+		var err error
+		if current.release, err = inflight.Hold(ctx); err != nil {
+			return nil, err
+		}
 	}
 
 	sent, learn := time.Now(), permit.spend(current)

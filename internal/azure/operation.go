@@ -45,6 +45,7 @@ func (c *Client) start(ctx context.Context, write *call, timing string, begin fu
 	c.diskReads.outdate(write.resource)
 	resp := write.response
 	if resp == nil {
+		write.end()
 		return nil, err
 	}
 	// Azure has taken the write, whatever the SDK made of the reply.
@@ -60,6 +61,7 @@ func (c *Client) start(ctx context.Context, write *call, timing string, begin fu
 // Wait returns nil once Azure says that the operation succeeded. If ctx ends or
 // the status cannot be read, the error is InDoubt and the operation goes on.
 func (o *Operation) Wait(ctx context.Context) error {
+	defer o.write.end()
 	defer o.client.diskReads.outdate(o.write.resource)
 	if o.statusURL == "" {
 		return o.outcomeOfFirstReply()

@@ -1,7 +1,7 @@
 // Package inflight runs one changing operation at a time for each key.
 //
-// An operation belongs to the Set, not to the caller that started it. A caller
-// may leave, and its retry joins the operation that is still running.
+// Callers of the same operation share it, and it ends with the last of them: another replica may be
+// answering them by then. Only while it is held, as when Azure may be at work on it, does it go on alone.
 package inflight
 
 import (
@@ -36,6 +36,8 @@ type Op struct {
 	Args string
 	// Wait is how long to wait for a different operation on the same key.
 	Wait time.Duration
+	// Harmless marks work that changes nothing. It runs to its end with or without callers.
+	Harmless bool
 }
 
 type run struct {
@@ -45,6 +47,12 @@ type run struct {
 	done    chan struct{}
 	value   any
 	err     error
+
+	set    *Set
+	cancel context.CancelFunc
+	// These are guarded by set.mu. abandoned is true once there was neither a caller nor a hold.
+	callers, holds int
+	abandoned      bool
 }
 
 // phase is what an operation is waiting for.
@@ -76,26 +84,57 @@ func Do[T any](ctx context.Context, s *Set, op Op, work func(context.Context) (T
 	wait := time.NewTimer(op.Wait)
 	defer wait.Stop()
 	for {
-		r, err := s.enter(ctx, op, func(ctx context.Context) (any, error) { return work(ctx) })
+		r, joined, err := s.enter(ctx, op, func(ctx context.Context) (any, error) { return work(ctx) })
 		if err != nil {
 			return zero, err
 		}
-		ours := r.op.What == op.What && r.op.Args == op.Args
 		expired := wait.C
-		if ours {
+		if r.op.same(op) {
 			expired = nil
 		}
 		select {
 		case <-r.done:
-			if ours {
+			if joined {
 				value, _ := r.value.(T)
 				return value, r.err
 			}
 		case <-expired:
 			return zero, reason.VolumeBusy.Errorf("another operation is running: %s; retry when it has ended", r)
 		case <-ctx.Done():
-			return zero, r.reason().Mark(fmt.Errorf("%w while waiting for %s; it goes on, and a retry joins it", ctx.Err(), r))
+			err := r.reason().Mark(fmt.Errorf("%w while waiting for %s; a retry takes it up", ctx.Err(), r))
+			if joined {
+				r.drop(&r.callers)
+			}
+			return zero, err
 		}
+	}
+}
+
+func (o Op) same(other Op) bool { return o.What == other.What && o.Args == other.Args }
+
+// Hold keeps the operation running under ctx alive until release is called, even if its callers leave.
+// It fails if they already have. So a write that is sent under a hold was still wanted when it left.
+func Hold(ctx context.Context) (release func(), err error) {
+	r, ok := ctx.Value(runKey{}).(*run)
+	if !ok {
+		return func() {}, nil
+	}
+	r.set.mu.Lock()
+	defer r.set.mu.Unlock()
+	if r.abandoned {
+		return nil, context.Canceled
+	}
+	r.holds++
+	return sync.OnceFunc(func() { r.drop(&r.holds) }), nil
+}
+
+// drop takes away one caller or one hold, and cancels the operation if that was the last of both.
+func (r *run) drop(count *int) {
+	r.set.mu.Lock()
+	defer r.set.mu.Unlock()
+	if *count--; r.callers == 0 && r.holds == 0 {
+		r.abandoned = true
+		r.cancel()
 	}
 }
 
@@ -107,29 +146,35 @@ func SetPhase(ctx context.Context, why reason.Reason, text string) {
 	}
 }
 
-// enter returns the operation that holds op's key, which it starts if none does.
-func (s *Set) enter(ctx context.Context, op Op, work func(context.Context) (any, error)) (*run, error) {
+// enter returns the operation that holds op's key, which it starts if none does, and whether the caller has joined it.
+func (s *Set) enter(ctx context.Context, op Op, work func(context.Context) (any, error)) (_ *run, joined bool, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r, ok := s.running[op.Key]; ok {
-		return r, nil
+		if joined = r.op.same(op) && !r.abandoned; joined {
+			r.callers++
+		}
+		return r, joined, nil
 	}
 	if s.lifetime.Err() != nil {
-		return nil, reason.ShuttingDown.Errorf("the plugin is shutting down")
+		return nil, false, reason.ShuttingDown.Errorf("the plugin is shutting down")
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	r := &run{op: op, started: time.Now(), done: make(chan struct{})}
+	r := &run{op: op, started: time.Now(), done: make(chan struct{}), set: s, callers: 1}
+	if op.Harmless {
+		r.holds = 1
+	}
+	ctx, r.cancel = context.WithCancel(context.WithValue(context.WithoutCancel(ctx), runKey{}, r))
 	s.running[op.Key] = r
-	s.workers.Go(func() { s.execute(context.WithoutCancel(ctx), r, work) })
-	return r, nil
+	s.workers.Go(func() { s.execute(ctx, r, work) })
+	return r, true, nil
 }
 
 func (s *Set) execute(ctx context.Context, r *run, work func(context.Context) (any, error)) {
-	ctx, cancel := context.WithCancel(context.WithValue(ctx, runKey{}, r))
-	defer cancel()
-	defer context.AfterFunc(s.lifetime, cancel)()
+	defer r.cancel()
+	defer context.AfterFunc(s.lifetime, r.cancel)()
 	defer func() {
 		if p := recover(); p != nil {
 			r.err = fmt.Errorf("bug in %s: %v\n%s", r.op.What, p, debug.Stack())

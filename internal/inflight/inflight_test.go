@@ -22,10 +22,15 @@ func inBubble(t *testing.T, test func(*testing.T, *Set)) {
 	})
 }
 
-// slowly takes a minute, and returns how often it has been started.
+// slowly takes a minute under a hold, and returns how often it has been started.
 func slowly(starts *atomic.Int32) func(context.Context) (int32, error) {
 	return func(ctx context.Context) (int32, error) {
 		n := starts.Add(1)
+		release, err := Hold(ctx)
+		if err != nil {
+			return n, err
+		}
+		defer release()
 		SetPhase(ctx, reason.VMBusy, "sleeping")
 		return n, pause.For(ctx, time.Minute)
 	}
@@ -88,6 +93,32 @@ func TestPanicFailsOnlyItsOwnWork(t *testing.T) {
 		}
 		if n, err := Do(t.Context(), s, Op{Key: "disk"}, func(context.Context) (int, error) { return 7, nil }); n != 7 || err != nil {
 			t.Errorf("the key is stuck: %d, %v", n, err)
+		}
+	})
+}
+
+func TestWorkEndsWithItsLastCallerAndARetryStartsAfresh(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *Set) {
+		var writes atomic.Int32
+		call := func(timeout time.Duration) error {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			_, err := Do(ctx, s, Op{Key: "disk"}, func(ctx context.Context) (int32, error) {
+				time.Sleep(time.Minute)
+				if _, err := Hold(ctx); err != nil {
+					return 0, err
+				}
+				return writes.Add(1), nil
+			})
+			return err
+		}
+		go func() { _ = call(time.Second) }()
+		if err := call(time.Hour); err != nil || writes.Load() != 1 {
+			t.Errorf("the caller that stayed got %v after %d writes", err, writes.Load())
+		}
+		_ = call(time.Second)
+		if err := call(time.Hour); err != nil || writes.Load() != 2 {
+			t.Errorf("the retry got %v after %d writes", err, writes.Load())
 		}
 	})
 }

@@ -43,6 +43,8 @@ var (
 // Why a call about a disk or a snapshot waits or fails.
 var (
 	CopyRunning     = define("CopyRunning", fault.Unavailable)
+	UnmanagedDisk   = define("UnmanagedDisk", fault.Precondition)
+	ZoneUnavailable = define("ZoneUnavailable", fault.Exhausted)
 	CopyFailed      = define("CopyFailed", fault.Precondition)
 	NeedsFullBackup = define("NeedsFullBackup", fault.Precondition)
 )

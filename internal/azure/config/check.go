@@ -36,7 +36,6 @@ var (
 	plainName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	groupName  = regexp.MustCompile(`^[\pL\pM\pN_.()-]*[\pL\pM\pN_()-]$`)
 	apiVersion = regexp.MustCompile(`^\d{4}-\d\d-\d\d(-[a-z]+)?$`)
-	sovereign  = regexp.MustCompile(`(?i)chin|gov|stack|german`)
 )
 
 func (c *Config) check() error {
@@ -84,18 +83,14 @@ func (c *Config) checkCloud() error {
 		}
 		return nil
 	}
-	const names = "AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud"
 	switch _, known := cloudsByName[strings.ToLower(c.Cloud)]; {
 	case known:
+		return nil
 	case strings.EqualFold(c.Cloud, stackCloud):
 		return errors.New("cloud is AzureStackCloud, so resourceManagerEndpoint or AZURE_ENVIRONMENT_FILEPATH must be set")
-	case sovereign.MatchString(c.Cloud):
-		// Guessing would send a sovereign cloud's credentials to the public one.
-		return errors.New("cloud must be " + names + ", unless resourceManagerEndpoint is set")
-	default:
-		c.Warnings = append(c.Warnings, "cloud is not one of "+names+"; using the public cloud")
 	}
-	return nil
+	// A guess would send another cloud's credentials to the public one.
+	return errors.New("cloud must be AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud, unless resourceManagerEndpoint is set")
 }
 
 // usableEndpoint allows plain HTTP only to a proxy on this machine.

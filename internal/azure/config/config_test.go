@@ -159,6 +159,7 @@ func TestABadFileIsRefusedWithItsCauseAndWithoutItsSecret(t *testing.T) {
 		"UTF-32 BE":          {utf32Text(utf32.BigEndian), "save the file as UTF-8 (UTF-32"},
 		"no subscription":    {edit(`"sub"`, `""`), "subscriptionId is missing"},
 		"group as a path":    {edit(`"rg"`, `"/subscriptions/s/resourceGroups/rg"`), "resourceGroup must be the name"},
+		"unknown cloud":      {edit("AzurePublicCloud", "AzureBleuCloud"), "cloud must be"},
 		"misspelt cloud":     {edit("AzurePublicCloud", "AzureChina"), "cloud must be"},
 		"stack, no endpoint": {edit("AzurePublicCloud", "AzureStackCloud"), "resourceManagerEndpoint or AZURE_ENVIRONMENT_FILEPATH"},
 		"plain HTTP":         {adding(`"resourceManagerEndpoint": "http://arm.example"`), "must be an https URL"},
@@ -265,10 +266,8 @@ func TestEachCloudHasItsEndpointAndVersions(t *testing.T) {
 	env := map[string]string{"AZURE_ENVIRONMENT_FILEPATH": write(t, `{"name": "x", "resourceManagerEndpoint": "https://stack.example/", "tokenAudience": "a"}`)}
 	for _, c := range []struct {
 		cloud, endpoint, disks string
-		warns                  bool
 	}{
 		{cloud: `""`, endpoint: "https://management.azure.com"},
-		{cloud: `"public"`, endpoint: "https://management.azure.com", warns: true},
 		{cloud: `"AZURECHINACLOUD"`, endpoint: "https://management.chinacloudapi.cn"},
 		{cloud: `"Azure US Government"`, endpoint: "https://management.usgovcloudapi.net"},
 		{cloud: `"AzureCloud", "resourceManagerEndpoint": "http://localhost:7788/"`, endpoint: "http://localhost:7788"},
@@ -278,7 +277,7 @@ func TestEachCloudHasItsEndpointAndVersions(t *testing.T) {
 	} {
 		got, err := parse(edit(`"AzurePublicCloud"`, c.cloud), env)
 		if err != nil || got.ResourceManager() != c.endpoint || got.APIVersions.Disks != c.disks ||
-			got.IsAzureStack() != (c.disks != "") || (len(got.Warnings) > 0) != c.warns {
+			got.IsAzureStack() != (c.disks != "") || len(got.Warnings) > 0 {
 			t.Errorf("%s: got %+v, %v", c.cloud, got, err)
 		}
 	}

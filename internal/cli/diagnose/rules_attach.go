@@ -169,8 +169,8 @@ func (c *chain) heldInAzure() *Finding {
 				next("Ask that VM's owner to unmount and detach it. The driver never takes a disk from such a VM.")
 		case first(c.others, func(a *facts.Attachment) bool { return a.Node == node.Name }) == nil:
 			f := onlyInAzure(node, "the disk")
-			if f.link = LinkDisk; node.Ready && tags.MadeByKubernetes(c.disk.Tags) && !node.Reports(c.target) {
-				f.mayClear("the controller detaches it after seeing it unused for two minutes")
+			if f.link = LinkDisk; vmset.PowerOf(vm).Off() && tags.MadeByKubernetes(c.disk.Tags) {
+				f.mayClear("the controller detaches it at its next try, since that VM is off")
 			}
 			return f
 		}

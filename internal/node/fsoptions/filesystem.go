@@ -104,6 +104,21 @@ func (o Options) Validate() error {
 	return o.validateCheck()
 }
 
+// Fits refuses a filesystem that cannot be made on a device with this size and these sectors.
+func (o Options) Fits(sizeBytes int64, sectorBytes int) error {
+	const gib, mostBlocks = 1 << 30, 1 << 32
+	block := o.EffectiveBlockSize()
+	// Disks come in whole GiB.
+	mostGiB := int64(block)*mostBlocks/gib - 1
+	switch {
+	case block < sectorBytes:
+		return fault.Invalid.Errorf("fsBlockSize is %d, but the disk has sectors of %d bytes; remove it, or set LogicalSectorSize to 512", block, sectorBytes)
+	case (o.Type == Ext2 || o.Type == Ext3) && sizeBytes > mostGiB*gib:
+		return fault.Invalid.Errorf("%s with blocks of %d bytes holds at most %d GiB; use ext4 or xfs", o.Type, block, mostGiB)
+	}
+	return nil
+}
+
 func (o Options) validateCheck() error {
 	switch o.Check {
 	case CheckAuto, CheckNever:

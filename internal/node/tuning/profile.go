@@ -62,6 +62,31 @@ func (p Profile) Validate() error {
 	return nil
 }
 
+var (
+	// takesWords holds the files whose value is no number.
+	takesWords = map[string]*regexp.Regexp{
+		scheduler:           regexp.MustCompile(`^[a-z][a-z-]*$`),
+		"queue/write_cache": regexp.MustCompile(`^(write back|write through|none)$`),
+	}
+	number = regexp.MustCompile(`^-?[0-9]+$`)
+)
+
+// ValidateValues refuses a value that no kernel takes. It is for new volumes: on the node, the kernel has the last word.
+func (p Profile) ValidateValues() error {
+	if p.Mode != Advanced {
+		return nil
+	}
+	for _, file := range slices.Sorted(maps.Keys(p.Settings)) {
+		switch value, words := strings.TrimSpace(p.Settings[file]), takesWords[file]; {
+		case words == nil && !number.MatchString(value):
+			return fault.Invalid.Errorf("device-setting/%s is %.80q; it must be a whole number, with no unit", file, value)
+		case words != nil && !words.MatchString(value):
+			return fault.Invalid.Errorf("device-setting/%s is %.80q, which the kernel does not take", file, value)
+		}
+	}
+	return nil
+}
+
 // Apply writes the profile into a device's sysfs directory. It tries every
 // setting, and reports all that failed. vm may be zero if the size is unknown.
 func (p Profile) Apply(sysDir string, diskBytes int64, vm Limits) error {
