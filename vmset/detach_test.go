@@ -345,7 +345,7 @@ func TestDiskAttachedWhileADetachAwaitsPermissionSurvivesWithoutETags(t *testing
 func TestDiskThatMayNotBeReadIsDetachedOnTheVMsWord(t *testing.T) {
 	run(t, func(w *world) {
 		w.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.GetDisk}, Effect: sim.Refuse{Status: 403}})
-		if took := w.succeeds(w.detaching(w.volume(sim.DiskID("in-a-deleted-group")), w.uniform())).took; took < loneViewWait {
+		if took := w.succeeds(w.detaching(w.volume(sim.DiskID("in-a-deleted-group")), w.uniform())).took; took < disagreementWait {
 			w.t.Errorf("one witness was believed after %v", took)
 		}
 	})

@@ -198,7 +198,7 @@ func (q *queue) takeInbox() int {
 }
 
 func (q *queue) admit(r *request) {
-	// Callers are kept apart by disk, so an earlier request for the same one has none.
+	// Only one call runs for a disk, so an earlier request for this one is a cleanup, or its callers have left.
 	if old := q.find(r.volume); old != nil {
 		old.moveTo(done)
 	}

@@ -10,8 +10,8 @@ import (
 const (
 	// lookAgain is the pause before reads that disagree are repeated.
 	lookAgain = 5 * time.Second
-	// loneViewWait is how long the VM's view must hold before it is believed against the disk's.
-	loneViewWait = 30 * time.Second
+	// disagreementWait is how long the VM's view must hold before it is believed against the disk's.
+	disagreementWait = 30 * time.Second
 )
 
 // answerFromRead answers each request that this read of the VM shows to need no write.
@@ -20,7 +20,7 @@ func (q *queue) answerFromRead(v view) {
 		switch {
 		case !r.member.is(v.VM):
 			r.fail(errReplaced)
-		case !v.answers(r):
+		case !v.readAfter(r):
 			continue
 		case r.goal() == attached:
 			q.answerAttach(r, v)
@@ -87,18 +87,18 @@ func (q *queue) trusts(r *request, v view, diskAgrees bool) bool {
 	if r.sent || known.outcome == r.goal() {
 		return true
 	}
-	if q.tooEarly(r, v) {
+	if q.awaitHandover(r, v) {
 		return false
 	}
-	if diskAgrees || r.waited(now) >= loneViewWait {
+	if diskAgrees || r.waited(now) >= disagreementWait {
 		return true
 	}
 	r.confirmAt(now.Add(min(lookAgain, r.waited(now)+time.Second)), "waiting for Azure's views of the VM and the disk to agree")
 	return false
 }
 
-// tooEarly defers an answer that rests only on a read made just after the start.
-func (q *queue) tooEarly(r *request, v view) bool {
+// awaitHandover defers an answer that rests on a read from just after the start, and reports whether it did.
+func (q *queue) awaitHandover(r *request, v view) bool {
 	from := *q.trustReadsAfter.Load()
 	if !v.at.Before(from) {
 		return false

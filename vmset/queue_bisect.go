@@ -52,22 +52,22 @@ func suspectsOf(failure *azure.Error, open []*request, vm azure.VM, m *memory) (
 
 // isolateBadDisks takes the search one step further, and backs off the bad disks once they are found.
 func (q *queue) isolateBadDisks(v view, failure *azure.Error, open []*request) {
-	if q.stopRestingLUNs(failure) {
-		q.writeAgain(open, failure)
+	if q.reuseFreedLUNs(failure) {
+		q.countWrite(open, failure)
 		return
 	}
 	suspects, found := suspectsOf(failure, open, v.VM, &q.memory)
 	err := explain(failure, v.VM)
 	q.search.narrowTo(suspects, open)
 	if !found {
-		q.writeAgain(open, err)
+		q.countWrite(open, err)
 		return
 	}
 	q.search.suspects = nil
-	q.writeAgain(matching(open, func(r *request) bool { return !slices.Contains(suspects, r) }), err)
+	q.countWrite(matching(open, func(r *request) bool { return !slices.Contains(suspects, r) }), err)
 	if failure.Cause == azure.CauseTooManyDisks && len(v.DataDisks) > 0 {
 		q.memory.fullAt, q.memory.fullUntil = len(v.DataDisks), time.Now().Add(fullMemory)
-		q.writeAgain(suspects, err)
+		q.countWrite(suspects, err)
 		return
 	}
 	// Two disks that fail alike, unnamed and with no success between, point at the VM. The rest are then spared the search.
@@ -80,8 +80,8 @@ func (q *queue) isolateBadDisks(v view, failure *azure.Error, open []*request) {
 	q.search.lastCode = failure.Code
 }
 
-// stopRestingLUNs gives up resting LUNs once Azure has objected to one that was picked in their place.
-func (q *queue) stopRestingLUNs(failure *azure.Error) bool {
+// reuseFreedLUNs stops avoiding freed LUNs once Azure has refused a higher one that was picked in their place.
+func (q *queue) reuseFreedLUNs(failure *azure.Error) bool {
 	resting := q.memory.freed != [lunCount]freedLUN{}
 	if failure.Accepted || !resting || failure.Cause == azure.CauseLUNTaken || !strings.HasSuffix(strings.ToLower(failure.Target), ".lun") {
 		return false

@@ -11,9 +11,9 @@ import (
 // clearObstacles looks among the VM's other disks for the cause of a failed write.
 // If it finds any, it has them cleaned up and the write's requests tried again.
 func (q *queue) clearObstacles(ctx context.Context, v view, write failedWrite, failure *azure.Error, open []*request) bool {
-	if failure.Cause == azure.CauseStillDetaching && !q.memory.pendingBlocks {
-		q.memory.pendingBlocks = true
-		q.writeAgain(open, failure)
+	if failure.Cause == azure.CauseStillDetaching && !q.memory.repeatPendingDetaches {
+		q.memory.repeatPendingDetaches = true
+		q.countWrite(open, failure)
 		return true
 	}
 	if len(namedIn(failure, open)) > 0 {
@@ -41,7 +41,7 @@ func (q *queue) clearObstacles(ctx context.Context, v view, write failedWrite, f
 	for _, r := range attaches {
 		r.blocker = blocker
 	}
-	q.writeAgain(open, failure)
+	q.countWrite(open, failure)
 	return true
 }
 

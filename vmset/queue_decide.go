@@ -116,7 +116,7 @@ func (q *queue) refuseForRoom(v view, next plan, limit int) {
 	})
 	for _, r := range next.noSlot {
 		switch {
-		case !v.answers(r) || next.writes() || q.tooEarly(r, v):
+		case !v.readAfter(r) || next.writes() || q.awaitHandover(r, v):
 			continue // The next round looks again.
 		case leaving >= 0:
 			q.waitFor(r, v.DataDisks[leaving].Volume)

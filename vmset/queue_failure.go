@@ -84,7 +84,7 @@ func (q *queue) handleFailedWrite(ctx context.Context, v view) {
 	failure, _ := errors.AsType[*azure.Error](err)
 	switch classifyFailure(write, open, v.VM, q.sizes.of(v.VM)) {
 	case writeAgain:
-		q.writeAgain(open, err)
+		q.countWrite(open, err)
 	case retryLater:
 		for _, r := range open {
 			q.retryLater(r, err)
@@ -108,8 +108,8 @@ func failAll(requests []*request, err error) {
 	}
 }
 
-// writeAgain lets requests into the next write, unless they have been in too many.
-func (q *queue) writeAgain(requests []*request, err error) {
+// countWrite fails the requests that have been in too many writes. The rest are planned afresh in this round.
+func (q *queue) countWrite(requests []*request, err error) {
 	for _, r := range requests {
 		if r.writes++; r.writes >= writeLimit+q.backoff.Retries {
 			r.fail(asVMFailure(err))

@@ -40,10 +40,10 @@ type memory struct {
 	// the count may have been stale, so it holds only until fullUntil.
 	fullAt    int
 	fullUntil time.Time
-	// pendingBlocks is true once Azure has refused a write for leaving out a half-detached disk.
-	pendingBlocks bool
-	// troubled is true if the last read found the VM in any state but Succeeded.
-	troubled bool
+	// repeatPendingDetaches is true once Azure has refused a write for leaving out a half-detached disk.
+	repeatPendingDetaches bool
+	// unhealthy is true if the last read found the VM in any state but Succeeded.
+	unhealthy bool
 	// busySince is when the VM was first seen with a write running.
 	busySince time.Time
 	// ownWrite is true from sending a write until the VM is seen idle.
@@ -159,7 +159,7 @@ func (m *memory) see(vm azure.VM) {
 	}
 	m.version, _ = versionOf(vm.ETag)
 	m.versionAt = time.Now()
-	m.troubled = !vm.State.Is(azure.Succeeded)
+	m.unhealthy = !vm.State.Is(azure.Succeeded)
 	now := time.Now()
 	if vm.State.Settled() {
 		m.busySince, m.ownWrite = time.Time{}, false

@@ -95,7 +95,7 @@ func (p *planner) plan() plan {
 			result.change.Detach = append(result.change.Detach, p.detachment(r, stepRemove))
 		}
 	}
-	if result.writes() && p.memory.pendingBlocks {
+	if result.writes() && p.memory.repeatPendingDetaches {
 		result.change.Detach = withPending(result.change.Detach, p.view.VM)
 	}
 	return result
@@ -129,13 +129,13 @@ func (p *planner) stepFor(r *request) step {
 		return stepNone
 	}
 	entry, listed := p.view.DataDisk(r.volume)
-	troubled := !p.view.State.Is(azure.Succeeded)
+	vmUnhealthy := !p.view.State.Is(azure.Succeeded)
 	switch {
 	case listed && (r.kind != kindAttach || entry.Leaving):
 		return p.removal(r, entry)
 	case r.kind == kindAttach && !listed:
 		return stepAdd
-	case !troubled || !p.view.answers(r) || r.kind == kindRollback:
+	case !vmUnhealthy || !p.view.readAfter(r) || r.kind == kindRollback:
 		return stepNone
 	case r.goal() == detached:
 		return stepRemove

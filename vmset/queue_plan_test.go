@@ -123,7 +123,7 @@ func TestPlans(t *testing.T) {
 		}, "+b@1 -a"},
 		"pending detaches are repeated if Azure insists": {func(s *scene) {
 			s.stuck("a", time.Hour)
-			s.memory.pendingBlocks = true
+			s.memory.repeatPendingDetaches = true
 			s.asks(kindAttach, "b")
 		}, "+b@1 -a"},
 	} {

@@ -32,13 +32,14 @@ type view struct {
 	at     time.Time
 }
 
-func (v view) answers(r *request) bool { return v.serial > r.readsBefore }
+// readAfter reports whether the read began after the request came. An earlier one cannot answer it.
+func (v view) readAfter(r *request) bool { return v.serial > r.readsBefore }
 
 // readUntilUsable reads the VM until the read is one to act on. If there is none to be
 // had, it answers or defers the waiting requests and returns false.
 func (q *queue) readUntilUsable(ctx context.Context) (view, bool) {
 	began, depth := time.Now(), azure.Model
-	if q.failed != nil || q.memory.troubled {
+	if q.failed != nil || q.memory.unhealthy {
 		depth = azure.WithRuntime
 	}
 	for reads := 1; ; reads++ {
@@ -129,7 +130,7 @@ func (q *queue) unreadable(v view, err error) {
 func (q *queue) vmGone(v view, gone *goneError) {
 	deleting := v.State.Is(azure.Deleting)
 	// A later request is left open: a new VM may have taken the name since.
-	for _, r := range matching(q.open(), v.answers) {
+	for _, r := range matching(q.open(), v.readAfter) {
 		if deleting && r.goal() == attached {
 			r.fail(reason.VMGone.Mark(fault.Precondition.Errorf("VM %s is being deleted; the pod must go to another node", q.id)))
 		} else {
@@ -181,7 +182,7 @@ func (q *queue) lunPublished(ctx context.Context, v view, node string, entry azu
 }
 
 func (q *queue) needsDisk(r *request, v view) bool {
-	if r.disk.read || r.volume.IsVHD() || !v.answers(r) {
+	if r.disk.read || r.volume.IsVHD() || !v.readAfter(r) {
 		return false
 	}
 	if r.goal() == attached {

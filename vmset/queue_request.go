@@ -47,12 +47,29 @@ const (
 	done state = "done"
 )
 
-// transitions holds every move between two states. Each read of the VM is held against all open requests,
-// so it can answer a deferred one, or defer it for another cause.
+// transitions holds every move between two states, with its cause. Each read of the VM is held against
+// all open requests, so it can answer a deferred one, or defer it for another cause.
 var transitions = map[state][]state{
-	ready:      {inFlight, backingOff, blocked, confirming, done},
-	inFlight:   {done, checking, ready},                         // To ready, if Azure refused only the route.
-	checking:   {ready, backingOff, confirming, done, inFlight}, // To inFlight, only to force a detach.
+	ready: {
+		inFlight,   // The plan has it.
+		backingOff, // Its disk failed in an earlier call, or the VM cannot be read.
+		blocked,    // Another disk must leave first.
+		confirming, // A read shows its goal, but may be stale.
+		done,       // A read answers it, it is refused, or nobody wants it any more.
+	},
+	inFlight: {
+		done,     // Azure finished, and named the LUN.
+		checking, // Anything else came of the write.
+		ready,    // Azure refused only the route.
+	},
+	checking: {
+		ready,      // It is to be written again at once. A failed attach may now be a rollback.
+		backingOff, // It is to be written again later.
+		confirming, // The read shows its goal, but an earlier write may yet undo that.
+		done,       // The read shows its goal, or it has failed for good.
+		inFlight,   // Its detach is forced, while Azure still runs the last write.
+	},
+	// Each of these is ready at notBefore, and a blocked one also when its blocker has left.
 	backingOff: {ready, blocked, confirming, done},
 	blocked:    {ready, backingOff, confirming, done},
 	confirming: {ready, backingOff, blocked, done},

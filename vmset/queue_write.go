@@ -140,7 +140,7 @@ func (q *queue) send(ctx context.Context, next plan, choice routeChoice) {
 	q.metrics.observeWrite(next.change)
 	if err = q.follow(ctx, next, op, err); err == nil {
 		q.search.lastCode, q.memory.busySince, q.memory.ownWrite = "", time.Time{}, false
-		if q.confirm(next, op) {
+		if q.answerFromWrite(next, op) {
 			return
 		}
 	} else if ctx.Err() == nil {
@@ -249,10 +249,10 @@ func (q *queue) stopWaitingAt() time.Time {
 	return stop
 }
 
-// confirm answers the requests of a write that Azure finished. It returns false
+// answerFromWrite answers the requests of a write that Azure finished. It returns false
 // if that takes a read: when Azure did not say at which LUNs it put the disks, or another
-// write came between our read and ours. An attach that only repeated that one shares its fate.
-func (q *queue) confirm(finished plan, op *azure.VMOperation) bool {
+// write came between our read and ours. If that one attached the same disk, ours changed nothing and proves nothing.
+func (q *queue) answerFromWrite(finished plan, op *azure.VMOperation) bool {
 	change := finished.change
 	planned, known := versionOf(change.VM.ETag)
 	if accepted, ok := versionOf(op.ETag); known && ok && (accepted > planned+1 || accepted < planned) && len(change.Attach) > 0 {

@@ -76,8 +76,8 @@ var reasonOfCause = map[Cause]reason.Reason{
 	CauseTooManyDisks:    reason.NodeFull,
 }
 
-// causeOfCode is keyed by Azure's error code, in lower case. To have a new code retried, give it
-// CauseServer here, or CauseConcurrent if it means that something else was running.
+// causeOfCode is keyed by Azure's error code, in lower case. To have a new code retried, give it one of two causes:
+// CauseConcurrent if Azure is busy and has surely done nothing, or CauseServer if it failed and may have done part.
 var causeOfCode = map[string]Cause{
 	"authorizationfailed":               CauseDenied,
 	"linkedauthorizationfailed":         CauseLinkedDenied,
