@@ -54,8 +54,9 @@ func (q *queue) backOffDetach(r *request, err error) {
 }
 
 // backOff defers a request after a failure, but not beyond the time when its detach is to be forced.
+// That time may have come during the write that failed.
 func (q *queue) backOff(r *request, until time.Time, err error) {
-	if force := forceTime(r, &q.memory, q.forceAfter); force.After(time.Now()) {
+	if force := forceTime(r, &q.memory, q.forceAfter); force.After(earlier(r.plannedAt, time.Now())) {
 		until = earlier(until, force)
 	}
 	r.deferUntil(until, backingOff, reason.Of(err), "backing off after: "+err.Error())

@@ -509,3 +509,64 @@ func TestEachWaitAndRefusalHasItsReason(t *testing.T) {
 		})
 	}
 }
+
+func TestAWaitForRoomIsNotCalledThrottling(t *testing.T) {
+	run(t, func(w *world) {
+		node, disks := w.node(sim.NodeSpec{Name: "small", Size: "Standard_D2s_v3"}), w.disks("data", 4)
+		w.succeeds(all(w.attaching, disks, node)...)
+		w.inject(disks[0], sim.HangDetach{})
+		leaving := w.detaching(disks[0], node)
+		ctx, cancel := context.WithTimeout(w.t.Context(), 2*time.Minute)
+		defer cancel()
+		if _, err := w.attacher.Attach(ctx, AttachRequest{Volume: w.disk("next"), Node: node.ComputerName}); reason.Of(err) != reason.StillRunning {
+			w.t.Errorf("got %s", reason.Text(err))
+		}
+		leaving.wait()
+	})
+}
+
+// halfDetach leaves disks on a node as a failed detach does.
+func (w *world) halfDetach(node sim.Node, disks ...azure.Volume) {
+	w.succeeds(all(w.attaching, disks, node)...)
+	failing := w.cloud.Inject(sim.Fault{Effect: sim.FailDetach{}})
+	defer failing.Remove()
+	var ids []string
+	for _, disk := range disks {
+		ids = append(ids, disk.String())
+	}
+	w.check(w.cloud.StartWrite(node.ID, nil, ids))
+	time.Sleep(5 * time.Minute)
+}
+
+func TestTwoHalfDetachedDisksDoNotWaitForEachOther(t *testing.T) {
+	run(t, func(w *world) {
+		node, disks := w.uniform(), w.disks("stuck", 2)
+		w.halfDetach(node, disks...)
+		for _, other := range []azure.Volume{disks[1], disks[0]} {
+			w.onNextWrite(sim.Refuse{Status: 409, Code: "OperationNotAllowed", Message: "Disk " + other.Name() + " is being detached."})
+		}
+		w.onNextWrite(sim.Delay{Request: 2 * time.Second})
+		first := w.attaching(disks[0], node)
+		time.Sleep(time.Second)
+		w.succeeds(first, w.attaching(disks[1], node))
+	})
+}
+
+func TestACauseThatNeedsAnOperatorKeepsItsReason(t *testing.T) {
+	for want, refusal := range map[reason.Reason]sim.Refuse{reason.PermissionDenied: {Status: 403}, reason.SignInFailed: {Status: 401}} {
+		for _, kinds := range [][]sim.CallKind{sim.VMWrites, sim.Polls} {
+			run(t, func(w *world) {
+				node, disk := w.uniform(), w.disk("data")
+				if slices.Equal(kinds, sim.Polls) {
+					w.inject(disk, sim.BadDisk{RollBack: true})
+				} else {
+					w.halfDetach(node, disk)
+				}
+				w.cloud.Inject(sim.Fault{Kinds: kinds, Effect: refusal})
+				if err := w.attaching(disk, node).wait().err; reason.Of(err) != want {
+					w.t.Errorf("refused %v gave %s", kinds, reason.Text(err))
+				}
+			})
+		}
+	}
+}

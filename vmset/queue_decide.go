@@ -133,7 +133,9 @@ func (q *queue) holdBlocked(v view) {
 		if r.blocker == (azure.Volume{}) {
 			continue
 		}
-		if entry, listed := v.DataDisk(r.blocker); listed && entry.Leaving {
+		// A disk that is half detached itself must get its write, or two such disks would wait for each other.
+		own, _ := v.DataDisk(r.volume)
+		if entry, _ := v.DataDisk(r.blocker); entry.Leaving && !own.Leaving {
 			q.waitFor(r, r.blocker)
 		} else {
 			r.blocker, r.waitingSince = azure.Volume{}, time.Time{}
@@ -151,10 +153,11 @@ func (q *queue) waitFor(r *request, blocker azure.Volume) {
 		return
 	}
 	text := []string{"disk " + blocker.String() + " has not finished detaching from VM " + q.id.ShortName() + ", and blocks this attach"}
-	if last := q.memory.peek(blocker).lastError; last != nil {
+	last := q.memory.peek(blocker).lastError
+	if last != nil {
 		text = append(text, last.Error())
 	}
 	err := reason.AttachBlocked.Errorf("%s", strings.Join(text, ": "))
 	q.warn(r.member.Node, reason.AttachBlocked, err.Error())
-	r.fail(err)
+	r.fail(unlessLasting(reason.AttachBlocked, last).Mark(err))
 }

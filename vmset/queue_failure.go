@@ -119,7 +119,7 @@ func (q *queue) countWrite(requests []*request, err error) {
 
 // retryLater backs a request off after a failure that was not its disk's fault.
 func (q *queue) retryLater(r *request, err error) {
-	backoff, cause, now := transientBackoff, azure.CauseOf(err), time.Now()
+	backoff, cause := transientBackoff, azure.CauseOf(err)
 	if r.goal() == detached {
 		backoff = q.backoff
 	}
@@ -130,14 +130,11 @@ func (q *queue) retryLater(r *request, err error) {
 	r.retries++
 	// After a 429 the budget holds the next write back. After a first lost race the VM has just been read, and is idle.
 	needsPause := cause != azure.CauseThrottled && (r.retries > 1 || (cause != azure.CauseStaleETag && cause != azure.CausePreempted))
-	force := forceTime(r, &q.memory, q.forceAfter)
 	switch {
 	case r.retries > backoff.Retries || throttledForLong(err):
 		r.fail(fault.Unavailable.Errorf("%w", err))
-	case !force.IsZero() && !force.After(now) && r.forcedAt.IsZero():
-		r.resume(now)
 	case needsPause:
-		q.backOff(r, now.Add(backoff.delay(r.retries)), err)
+		q.backOff(r, time.Now().Add(backoff.delay(r.retries)), err)
 	}
 }
 
@@ -152,7 +149,7 @@ func (q *queue) backOffDisk(r *request, v view, failure *azure.Error) {
 	case r.kind == kindRollback || entry.Leaving:
 		if r.rollbacks++; r.rollbacks >= rollbackLimit || needsOperator(err) {
 			stuck := fault.Unavailable.Errorf("the disk is stuck half attached to VM %s: %w", q.id.ShortName(), err)
-			r.fail(reason.AttachStuck.Mark(errors.Join(r.errAfterRollback, stuck)))
+			r.fail(unlessLasting(reason.AttachStuck, err).Mark(errors.Join(r.errAfterRollback, stuck)))
 			return
 		}
 		q.backOff(r, time.Now().Add(q.backoff.delay(r.rollbacks)), err)
@@ -216,6 +213,14 @@ func namedIn(failure *azure.Error, requests []*request) []*request {
 func needsOperator(err error) bool {
 	cause := azure.CauseOf(err)
 	return fault.Is(err, fault.Denied) || fault.Is(err, fault.Unauthenticated) || cause == azure.CauseLocked || cause == azure.CausePolicy
+}
+
+// unlessLasting keeps the reason of a cause that needs an operator from being hidden behind that of a wait.
+func unlessLasting(wait reason.Reason, cause error) reason.Reason {
+	if needsOperator(cause) {
+		return reason.Of(cause)
+	}
+	return wait
 }
 
 // explain words a failed write for the caller.

@@ -28,6 +28,7 @@ type planner struct {
 
 // plan is one write, and the requests that cannot have one.
 type plan struct {
+	at     time.Time
 	change azure.DiskChange
 	// requests holds those whose fate the write decides, and which its failure may be blamed on.
 	requests []*request
@@ -57,7 +58,7 @@ const (
 )
 
 func (p *planner) plan() plan {
-	result := plan{change: azure.DiskChange{VM: p.view.VM}}
+	result := plan{at: p.now, change: azure.DiskChange{VM: p.view.VM}}
 	// A slot freed by this write is not refilled in it: Azure is not known to allow that.
 	slots := lunCount - len(p.view.DataDisks)
 	if p.luns.diskLimit > 0 {

@@ -211,3 +211,15 @@ func TestEveryStateIsReachedAndCanEnd(t *testing.T) {
 		t.Errorf("only %v are reached", reached)
 	}
 }
+
+func TestABackoffDoesNotPutOffAForceThatFellDueDuringTheWrite(t *testing.T) {
+	s := newScene()
+	s.stuck("a", s.forceAfter+time.Second)
+	q, r := &queue{shared: &shared{forceAfter: s.forceAfter}, memory: *s.memory}, s.asks(kindDetach, "a")
+	for planned, due := range map[time.Duration]bool{-time.Minute: true, 0: false} {
+		r.plannedAt = s.now.Add(planned)
+		if q.backOff(r, s.now.Add(time.Hour), errors.New("failed")); r.due(s.now) != due {
+			t.Errorf("after a write planned at %v, the request is due at %v", planned, r.notBefore.Sub(s.now))
+		}
+	}
+}

@@ -112,8 +112,8 @@ type request struct {
 	// writes counts the writes that left the request unfinished, retries those
 	// that count against its backoff, and rollbacks those that failed to undo it.
 	writes, retries, rollbacks int
-	// forcedAt is when a forced detach was last sent.
-	forcedAt time.Time
+	// plannedAt is when its last write was planned, and forcedAt when a forced detach was last sent.
+	plannedAt, forcedAt time.Time
 	// errAfterRollback is what a rollback answers once the disk is off the VM.
 	errAfterRollback error
 	// finishesDetach marks the cleanup of a disk that was half detached. Any other cleanup gets one write.

@@ -62,6 +62,7 @@ func (q *queue) reserve(ctx context.Context, route azure.Route) (err error) {
 	}
 	q.releasePermit()
 	q.setPhase(reason.AzureThrottled, "waiting for Azure's write budget")
+	defer q.setPhase(reason.StillRunning, "queued for VM "+q.id.ShortName())
 	notice := time.AfterFunc(noticeableWait, func() { q.recordThrottle(q.node) })
 	defer notice.Stop()
 	q.permitRoute = route
@@ -125,6 +126,7 @@ func (q *queue) send(ctx context.Context, next plan, choice routeChoice) {
 	}
 	for _, r := range next.requests {
 		r.moveTo(inFlight)
+		r.plannedAt = next.at
 		r.setPhase(reason.StillRunning, "waiting for Azure to finish")
 	}
 	op, err := q.set.Apply(ctx, q.client, next.change)

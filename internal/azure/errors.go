@@ -111,6 +111,10 @@ func (e *Error) Kind() fault.Kind {
 
 // Reason is the stable name of the failure.
 func (e *Error) Reason() reason.Reason {
+	// A poll that was denied leaves the outcome unknown, but it is the right that needs mending.
+	if fault.Is(e.wrapped, fault.Denied) || fault.Is(e.wrapped, fault.Unauthenticated) {
+		return reason.Of(e.wrapped)
+	}
 	if why, ok := reasonOfCause[e.Cause]; ok {
 		return why
 	}
