@@ -71,15 +71,18 @@ func TestBurstAndSwapEachTakeOneWrite(t *testing.T) {
 	})
 }
 
-func TestActionThatIsNotEnabledIsTriedOnce(t *testing.T) {
+func TestActionThatIsNotEnabledIsTriedByOnlyAFewWrites(t *testing.T) {
 	run(t, func(w *world) {
 		refusal := w.cloud.Inject(sim.ActionNotEnabled())
 		var calls []*call
-		for _, disk := range w.disks("data", 20) {
+		for _, disk := range w.disks("data", 5*mostProbes) {
 			calls = append(calls, w.attaching(disk, w.uniform()))
 		}
 		w.succeeds(calls...)
-		w.atMost("refused actions", refusal.Hits(), 1)
+		w.atMost("refused actions", refusal.Hits(), mostProbes)
+		before := refusal.Hits()
+		w.attach(w.disk("next"), w.uniform())
+		w.atMost("further refused actions", refusal.Hits()-before, 0)
 
 		refusal.Remove()
 		time.Sleep(refusalMemory)

@@ -13,7 +13,9 @@ import (
 const (
 	// refusalMemory is how long a refused route is left alone before it is tried again.
 	refusalMemory = 15 * time.Minute
-	// probeTimeout is how long writes wait to hear whether the action works.
+	// mostProbes is how many writes may try the action at once: a tenth of what Resource Manager takes in a burst.
+	mostProbes = 20
+	// probeTimeout is how long further writes wait to hear whether the action works.
 	probeTimeout = 500 * time.Millisecond
 )
 
@@ -39,15 +41,15 @@ type routeState struct {
 	actionRefusal *azure.Error
 	// refusalRuledOutAt is when an unclassified refusal last proved to be about the change and not the action.
 	refusalRuledOutAt time.Time
-	// probe is closed when the first action has been answered.
-	probe chan struct{}
+	// probes has an element for each write that is trying the action while it is not known to work.
+	probes chan struct{}
 }
 
 // state returns the scope's state. The caller holds r.mu.
 func (r *routes) state(id azure.ID) *routeState {
 	scope := routeScope{id.Group.Key(), Of(id)}
 	if r.scopes[scope] == nil {
-		r.scopes[scope] = &routeState{refusedAt: map[azure.Route]time.Time{}}
+		r.scopes[scope] = &routeState{refusedAt: map[azure.Route]time.Time{}, probes: make(chan struct{}, mostProbes)}
 	}
 	return r.scopes[scope]
 }
@@ -80,23 +82,30 @@ type routeChoice struct {
 	answered func()
 }
 
-// choose picks the route for a write. Until the action is known to work one write
-// tries it for all, so that a cold start does not spend its whole budget on refusals.
+// choose picks the route for a write. Until the action is known to work only a few
+// writes try it at once, so that a cold start does not spend its whole budget on refusals.
 func (r *routes) choose(ctx context.Context, id azure.ID, next plan) routeChoice {
-	choice, probe := r.chooseNow(id, next)
-	if probe != nil {
-		select {
-		case <-probe:
-		case <-time.After(probeTimeout):
-		case <-ctx.Done():
-		}
-		choice, _ = r.chooseNow(id, next)
+	choice, probes := r.chooseNow(id, next)
+	if probes == nil {
+		return choice
 	}
+	answered := func() {}
+	select {
+	case probes <- struct{}{}:
+		answered = sync.OnceFunc(func() { <-probes })
+	case <-time.After(probeTimeout):
+	case <-ctx.Done():
+	}
+	choice, stillProbing := r.chooseNow(id, next)
+	if stillProbing == nil {
+		answered()
+	}
+	choice.answered = answered
 	return choice
 }
 
-// chooseNow also returns the probe of another write, if its answer is worth waiting for.
-func (r *routes) chooseNow(id azure.ID, next plan) (routeChoice, <-chan struct{}) {
+// chooseNow also returns the scope's probes, if the write would be one.
+func (r *routes) chooseNow(id azure.ID, next plan) (routeChoice, chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, choice := r.state(id), routeChoice{route: azure.ByAction, answered: func() {}}
@@ -106,16 +115,8 @@ func (r *routes) chooseNow(id azure.ID, next plan) (routeChoice, <-chan struct{}
 		choice.route, choice.insteadOf = azure.ByUpdate, s.actionRefusal
 	case r.updateOnly || next.needsUpdate() || (dropsDeleted && !s.refused(azure.ByUpdate)):
 		choice.route = azure.ByUpdate
-	case !s.actionWorks && s.probe != nil:
-		return choice, s.probe
 	case !s.actionWorks:
-		s.probe = make(chan struct{})
-		choice.answered = sync.OnceFunc(func() {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			close(s.probe)
-			s.probe = nil
-		})
+		return choice, s.probes
 	}
 	return choice, nil
 }
