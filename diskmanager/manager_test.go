@@ -2,6 +2,7 @@ package diskmanager_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,11 +26,13 @@ type world struct {
 	ctx   context.Context
 }
 
-func run(t *testing.T, test func(world)) {
+func run(t *testing.T, test func(world)) { runWith(t, azure.Options{}, test) }
+
+func runWith(t *testing.T, options azure.Options, test func(world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := world{T: t, cloud: sim.New(sim.Options{Timing: sim.TypicalTiming()}), ctx: t.Context()}
 		defer w.cloud.Close()
-		client, err := simclient.New(w.cloud, azure.Options{})
+		client, err := simclient.New(w.cloud, options)
 		w.ok(err)
 		defer client.Close()
 		home, operations := azure.Group{Subscription: sim.Subscription, Name: sim.Group}, inflight.NewSet()
@@ -191,5 +194,23 @@ func TestACloneIsNoSmallerThanItsSourceAndLeavesNoSnapshot(t *testing.T) {
 			w.Errorf("got %+v, %v", created, err)
 		}
 		w.holds(2, 0)
+	})
+}
+
+func TestNothingIsWrittenOnceTheTermIsOver(t *testing.T) {
+	var over atomic.Bool
+	mayWrite := func() error {
+		if over.Load() {
+			return reason.ShuttingDown.Errorf("the term is over")
+		}
+		return nil
+	}
+	runWith(t, azure.Options{MayWrite: mayWrite}, func(w world) {
+		id := w.create(spec("data", 10))
+		over.Store(true)
+		w.refused(w.Delete(w.ctx, id), reason.ShuttingDown)
+		_, err := w.Create(w.ctx, spec("more", 10))
+		w.refused(err, reason.ShuttingDown)
+		w.holds(1, 0)
 	})
 }

@@ -41,7 +41,7 @@ type Config struct {
 	// DetachBackoff defaults to DefaultBackoff.
 	DetachBackoff Backoff
 	// ForceDetachAfter is how long a detach that Azure has accepted may stay
-	// unfinished before it is forced, which can lose unflushed writes. Zero means never.
+	// unfinished before it is forced, given evidence that its VM has let go of the disk. Zero means never.
 	ForceDetachAfter time.Duration
 	// BeforeDetach, if set, is asked right before each write that holds a caller's
 	// detach. An error fails that detach, with nothing written.

@@ -1,6 +1,7 @@
 package vmset
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -47,6 +48,9 @@ func (q *queue) backOffDetach(r *request, err error) {
 	known := q.memory.record(r.volume)
 	known.fail(detached, err, q.backoff)
 	if r.retries++; r.retries > q.backoff.Retries || needsOperator(err) {
+		if r.force.obstacle != "" {
+			err = unlessLasting(reason.DetachStuck, err).Mark(fmt.Errorf("%w; %s", err, r.force.obstacle))
+		}
 		r.fail(err)
 		return
 	}
@@ -60,14 +64,4 @@ func (q *queue) backOff(r *request, until time.Time, err error) {
 		until = earlier(until, force)
 	}
 	r.deferUntil(until, backingOff, reason.Of(err), "backing off after: "+err.Error())
-}
-
-// forceTime is when a request's detach is to be forced, or zero. Only a caller's wish justifies
-// that, or a failed attach that nobody was told of. A disk that is merely in the way may be mounted.
-func forceTime(r *request, m *memory, after time.Duration) time.Time {
-	since := m.peek(r.volume).leavingSince
-	if after <= 0 || since.IsZero() || (r.kind != kindDetach && r.kind != kindRollback) || r.volume.IsVHD() {
-		return time.Time{}
-	}
-	return since.Add(after)
 }

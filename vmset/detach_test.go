@@ -3,6 +3,7 @@ package vmset
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
@@ -376,5 +378,44 @@ func TestDiskThatCannotBeReadIsDetachedOnceTheVMLacksIt(t *testing.T) {
 			}
 			w.detach(disk, node)
 		})
+	}
+}
+
+func TestStuckDetachIsForcedOnlyOnEvidence(t *testing.T) {
+	inUse := cluster.Usage{NodeReady: true, InUse: true}
+	for name, scene := range map[string]struct {
+		usage     cluster.Usage
+		noCluster bool
+		settle    func(*world, sim.Node)
+	}{
+		"the node lets go":   {usage: inUse, settle: func(w *world, _ sim.Node) { w.cluster.edit(func() { w.cluster.usage.InUse = false }) }},
+		"the node is fenced": {settle: func(w *world, _ sim.Node) { w.cluster.edit(func() { w.cluster.usage.OutOfService = true }) }},
+		"the VM is stopped":  {noCluster: true, settle: func(w *world, node sim.Node) { w.check(w.cloud.SetPower(node.ID, sim.Deallocated)) }},
+	} {
+		for _, effect := range []sim.Effect{sim.HangDetach{}, sim.FailDetach{}} {
+			t.Run(name, func(t *testing.T) {
+				run(t, func(w *world) {
+					if scene.noCluster {
+						w.withoutCluster()
+					}
+					node, disk := w.uniform(), w.disk("data")
+					w.cluster.edit(func() { w.cluster.usage = scene.usage })
+					w.attach(disk, node)
+					w.inject(disk, effect)
+					for range 3 {
+						if err := w.detaching(disk, node).wait().err; reason.Of(err) != reason.DetachStuck || !strings.Contains(err.Error(), "out of service") {
+							w.t.Fatalf("got %s after %d forced detaches", reason.Text(err), w.forces())
+						}
+					}
+					w.atMost("forced detaches", w.forces(), 0)
+					w.warned(node, reason.DetachStuck)
+					w.atMost("throttled calls", w.cloud.Counts().Throttled, 0)
+					scene.settle(w, node)
+					if took := w.succeeds(w.detaching(disk, node)).took; took > 2*time.Minute {
+						w.t.Errorf("took %v once there was evidence", took)
+					}
+				})
+			})
+		}
 	}
 }

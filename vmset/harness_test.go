@@ -47,7 +47,7 @@ func runWith(t *testing.T, options sim.Options, test func(w *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		options.Timing = sim.TypicalTiming()
-		w := &world{t: t, cloud: sim.New(options), cluster: &fakeCluster{}, stack: options.AzureStack}
+		w := &world{t: t, cloud: sim.New(options), cluster: &fakeCluster{usage: cluster.Usage{NodeReady: true}}, stack: options.AzureStack}
 		defer w.cloud.Close()
 		w.cloud.Subscribe(func(event sim.Event) {
 			w.mu.Lock()

@@ -18,6 +18,7 @@ const blockedTimeout = time.Minute
 // decide answers what a read of the VM can answer, and plans the next write.
 func (q *queue) decide(ctx context.Context, v view) plan {
 	q.dropUnwanted()
+	q.checkForces(ctx, v)
 	if q.mustWait(v) {
 		return q.planForce(v)
 	}

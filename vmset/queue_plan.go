@@ -147,7 +147,7 @@ func (p *planner) stepFor(r *request) step {
 }
 
 func (p *planner) removal(r *request, entry azure.DataDisk) step {
-	if at := forceTime(r, p.memory, p.forceAfter); !at.IsZero() && !p.now.Before(at) {
+	if at := forceTime(r, p.memory, p.forceAfter); !at.IsZero() && !p.now.Before(at) && (r.force.allowed || r.kind == kindRollback) {
 		return stepForce
 	}
 	if entry.Leaving && entry.Forced {

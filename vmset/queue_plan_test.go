@@ -34,6 +34,7 @@ func (s *scene) asks(kind kind, names ...string) (last *request) {
 	for _, name := range names {
 		last = newRequest(kind, Member{}, volumeNamed(name))
 		last.disk = diskFacts{Disk: azure.Disk{ID: last.volume.Disk}, read: true}
+		last.force.allowed = true
 		s.requests = append(s.requests, last)
 	}
 	return last
@@ -108,6 +109,7 @@ func TestPlans(t *testing.T) {
 		}, "+a@0"},
 		"a likely misfit goes apart":                 {func(s *scene) { s.asks(kindAttach, "a").disk.SKU = "UltraSSD_LRS"; s.asks(kindAttach, "b") }, "+b@0"},
 		"a stuck detach is forced, alone":            {func(s *scene) { s.stuck("a", time.Hour); s.asks(kindDetach, "a"); s.asks(kindAttach, "b") }, "!a"},
+		"not without evidence":                       {func(s *scene) { s.stuck("a", time.Hour); s.asks(kindDetach, "a").force.allowed = false }, "-a"},
 		"not before its time":                        {func(s *scene) { s.stuck("a", time.Second); s.asks(kindDetach, "a") }, "-a"},
 		"not with forcing off":                       {func(s *scene) { s.forceAfter = 0; s.stuck("a", time.Hour); s.asks(kindDetach, "a") }, "-a"},
 		"a cleanup is never forced":                  {func(s *scene) { s.stuck("a", time.Hour); s.asks(kindCleanup, "a") }, "-a"},

@@ -20,6 +20,9 @@ const (
 	otherWriteTimeout = 2 * time.Minute
 	// diskWriteTimeout replaces that for a write that concerns disks, or is known to be ours.
 	diskWriteTimeout = 15 * time.Minute
+	// A VM that has been busy for longWatch is read only every longWatchGap, which leaves half of its reads to others.
+	longWatch    = 3 * time.Minute
+	longWatchGap = 10 * time.Second
 	// forceAgainAfter is how long a forced detach is given to show in the VM's list.
 	forceAgainAfter = 2 * time.Minute
 )
@@ -68,7 +71,12 @@ func (q *queue) readUntilUsable(ctx context.Context) (view, bool) {
 			q.setPhase(reason.VMBusy, "waiting for another operation on VM "+q.id.ShortName()+" to end")
 		}
 		q.releasePermit()
-		if pause.For(ctx, watchBackoff.delay(reads)) != nil || (q.takeInbox() == 0 && len(q.open()) == 0) {
+		// A wait that spans rounds must not start each at its quickest pace.
+		gap := watchBackoff.delay(reads)
+		if busy := q.memory.busySince; !busy.IsZero() && time.Since(busy) > longWatch {
+			gap = longWatchGap
+		}
+		if pause.For(ctx, gap) != nil || (q.takeInbox() == 0 && len(q.open()) == 0) {
 			return view{}, false
 		}
 	}

@@ -114,6 +114,7 @@ type request struct {
 	writes, retries, rollbacks int
 	// plannedAt is when its last write was planned, and forcedAt when a forced detach was last sent.
 	plannedAt, forcedAt time.Time
+	force               forceCheck
 	// errAfterRollback is what a rollback answers once the disk is off the VM.
 	errAfterRollback error
 	// finishesDetach marks the cleanup of a disk that was half detached. Any other cleanup gets one write.
@@ -205,6 +206,9 @@ func (r *request) finish(attachment Attachment, err error) {
 func (r *request) fail(err error) { r.finish(Attachment{}, err) }
 
 func (r *request) setPhase(why reason.Reason, phase string) {
+	if r.force.obstacle != "" {
+		why, phase = reason.DetachStuck, phase+"; "+r.force.obstacle
+	}
 	if r.ctx != nil {
 		inflight.SetPhase(r.ctx, why, phase)
 	}

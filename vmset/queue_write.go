@@ -248,6 +248,11 @@ func (q *queue) stopWaitingAt() time.Time {
 			stop = earlier(stop, at)
 		}
 	}
+	for _, r := range q.open() {
+		if r.force.again.After(now) {
+			stop = earlier(stop, r.force.again)
+		}
+	}
 	return stop
 }
 

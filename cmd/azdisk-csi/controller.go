@@ -78,7 +78,7 @@ func (p *process) azureClient(cloud *config.Config, source *config.Source) (*azu
 		endpoint = fmt.Sprintf("http://localhost:%d", p.trafficManagerPort)
 	}
 	return azure.NewClient(azure.Options{
-		Endpoint: endpoint, Authorizer: authorizer, Transport: transport, UserAgent: p.userAgent(),
+		Endpoint: endpoint, Authorizer: authorizer, Transport: transport, UserAgent: p.userAgent(), MayWrite: p.checkTerm,
 		AzureStack: cloud.IsAzureStack(), APIVersions: azure.APIVersions(cloud.APIVersions), Logger: p.log, Metrics: p.metrics,
 	})
 }

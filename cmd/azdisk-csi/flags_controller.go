@@ -38,7 +38,7 @@ func (f *controllerFlags) register(fs *flag.FlagSet) {
 	fs.IntVar(&f.listingAgeSeconds, "vmss-cache-ttl-seconds", -1, "seconds for which a listing of VMs serves look-ups; if not positive, the cloud configuration decides")
 	fs.BoolVar(&f.convertCaching, "convert-rw-caching-mode-for-intree-pv", false, "attach in-tree volumes with ReadOnly caching in place of ReadWrite")
 	fs.BoolVar(&f.forceDetach, "force-detach-backoff", true, "force a detach that is stuck")
-	fs.DurationVar(&f.forceDetachAfter, "force-detach-after", vmset.DefaultForceDetachAfter, "how long a detach may be stuck before it is forced; 0 for never")
+	fs.DurationVar(&f.forceDetachAfter, "force-detach-after", vmset.DefaultForceDetachAfter, "how long a detach may be stuck before it is forced, if the node has let go of the disk; 0 for never")
 
 	defaults, b := vmset.DefaultBackoff(), &f.detachBackoff
 	fs.IntVar(&b.Retries, "detach-retries", defaults.Retries, "how often one call retries a failing detach")

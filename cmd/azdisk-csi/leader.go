@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // leadership is this replica's time as the active controller.
@@ -40,6 +42,7 @@ func (p *process) startLeaderElection(ctx context.Context, takeOver func()) lead
 			return
 		}
 		p.log.Info("this is now the active controller")
+		p.lease.Store(lease)
 		takeOver()
 		close(l.active)
 		select {
@@ -54,6 +57,14 @@ func (p *process) startLeaderElection(ctx context.Context, takeOver func()) lead
 		}
 	}()
 	return l
+}
+
+// checkTerm stops a write of a replica whose term is over, before the replica has noticed and exited.
+func (p *process) checkTerm() error {
+	if lease := p.lease.Load(); lease != nil && !lease.Held() {
+		return reason.ShuttingDown.Errorf("this replica no longer holds the Lease; the active one takes the retry")
+	}
+	return nil
 }
 
 // A loop runs until its context ends.

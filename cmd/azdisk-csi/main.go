@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"sync/atomic"
 	"syscall"
 
 	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
@@ -53,6 +54,9 @@ func main() {
 
 // process is what the controller and the node have in common.
 type process struct {
+	// lease is set once this replica has become the active controller.
+	lease atomic.Pointer[kube.Lease]
+
 	*options
 	log     *slog.Logger
 	metrics *prometheus.Registry

@@ -168,9 +168,8 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 		return nil, err
 	}
 
-	if current.api.class != classRead && current.release == nil {
-		var err error
-		if current.release, err = inflight.Hold(ctx); err != nil {
+	if current.api.class != classRead {
+		if err := c.admitWrite(ctx, current); err != nil {
 			return nil, err
 		}
 	}
@@ -195,6 +194,17 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 	}
 	current.response = resp
 	return resp, nil
+}
+
+// admitWrite is the last check before a write leaves: this replica may still act, and somebody still wants the result.
+func (c *Client) admitWrite(ctx context.Context, write *call) (err error) {
+	if c.mayWrite != nil {
+		err = c.mayWrite()
+	}
+	if err == nil && write.release == nil {
+		write.release, err = inflight.Hold(ctx)
+	}
+	return err
 }
 
 func (c *Client) reserve(ctx context.Context, current *call) (*Permit, error) {

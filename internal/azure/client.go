@@ -62,14 +62,17 @@ type Options struct {
 	AzureStack bool
 	// APIVersions overrides the cloud's versions where a field is set.
 	APIVersions APIVersions
-	Logger      *slog.Logger
-	Metrics     prometheus.Registerer
+	// MayWrite, if set, is asked just before each write leaves. Its error fails the write.
+	MayWrite func() error
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
 }
 
 // Client calls Resource Manager in any subscription. It is safe for concurrent use.
 type Client struct {
 	endpoint   *url.URL
 	authorizer Authorizer
+	mayWrite   func() error
 	http       *http.Client
 	userAgent  string
 	azureStack bool
@@ -113,6 +116,7 @@ func NewClient(options Options) (*Client, error) {
 	c := &Client{
 		endpoint:   endpoint,
 		authorizer: options.Authorizer,
+		mayWrite:   options.MayWrite,
 		http:       NewHTTPClient(options.Transport),
 		userAgent:  options.UserAgent,
 		azureStack: options.AzureStack,

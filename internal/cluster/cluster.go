@@ -34,10 +34,12 @@ type Claim struct {
 type Usage struct {
 	// Wanted means that an attachment record exists, finished or not.
 	Wanted bool
-	// InUse means that the node was told of the attachment or reports using it.
+	// InUse means that the node reports using it.
 	InUse bool
 	// NodeReady means that the node's own report is current.
 	NodeReady bool
+	// OutOfService means that someone has declared the node dead.
+	OutOfService bool
 }
 
 // View answers questions about the cluster. An error always means "could not tell".

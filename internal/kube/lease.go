@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -59,6 +60,8 @@ func (c *Client) AcquireLease(ctx context.Context, namespace, name, host string)
 			Client: c.leases, LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 		},
 		log: c.log,
+		// A Lease that is absent from the start may have been deleted under its holder too.
+		seen: &resourcelock.LeaderElectionRecord{HolderIdentity: "unknown", LeaseDurationSeconds: int((leaseDuration + standbyPoll).Seconds())},
 		endTerm: func(why error) {
 			if electing.Err() == nil {
 				stop()
@@ -98,6 +101,16 @@ func (c *Client) AcquireLease(ctx context.Context, namespace, name, host string)
 // before it runs out. The holder must stop writing at once.
 func (l *Lease) Lost() <-chan struct{} { return l.lost }
 
+// Held checks the term against the clock. A process that was frozen can run on for a moment before Lost is closed.
+func (l *Lease) Held() bool {
+	select {
+	case <-l.lost:
+		return false
+	default:
+		return time.Now().Before(*l.lock.termEnd.Load())
+	}
+}
+
 // Release hands the Lease to a standby without the wait. Stop all work first.
 // client-go's ReleaseOnCancel would also release after a failed renewal, while work still runs.
 func (l *Lease) Release(ctx context.Context) error {
@@ -135,6 +148,8 @@ type termLock struct {
 	// renewed is when the last write that succeeded was sent. expiry is nil until there is one.
 	renewed time.Time
 	expiry  *time.Timer
+	// termEnd is when expiry fires. Any goroutine may read it.
+	termEnd atomic.Pointer[time.Time]
 }
 
 func (t *termLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
@@ -147,7 +162,7 @@ func (t *termLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord,
 		t.endTerm(errTaken)
 		return nil, nil, errTaken
 	}
-	if t.deleted && t.seen != nil {
+	if t.deleted {
 		return t.seen, []byte("deleted"), nil
 	}
 	if err == nil {
@@ -184,7 +199,8 @@ func (t *termLock) write(ctx context.Context, record resourcelock.LeaderElection
 		t.expiry.Stop()
 	}
 	t.renewed, t.deleted = record.RenewTime.Time, false
-	t.expiry = time.AfterFunc(time.Until(t.renewed.Add(renewDeadline)), func() { t.endTerm(fmt.Errorf("not renewed for %v", renewDeadline)) })
+	t.termEnd.Store(new(t.renewed.Add(renewDeadline)))
+	t.expiry = time.AfterFunc(time.Until(*t.termEnd.Load()), func() { t.endTerm(fmt.Errorf("not renewed for %v", renewDeadline)) })
 	return nil
 }
 

@@ -196,3 +196,38 @@ func TestAnEarlierReleaseAndThisOneExcludeEachOther(t *testing.T) {
 		})
 	}
 }
+
+func TestANewcomerThatFindsNoLeaseWaitsOutATerm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		holder := &link{api: fakekube.New(fakekube.Options{Full: true})}
+		first := <-contend(t, holder)
+		holder.cut.Store(true)
+		holder.api.(*fakekube.Server).Delete(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "controller"}})
+		second := <-contend(t, &link{api: holder.api})
+		select {
+		case <-first.Lost():
+		default:
+			t.Error("two holders")
+		}
+		holder.cut.Store(false)
+		release(t, first)
+		release(t, second)
+	})
+}
+
+func TestATermEndsByTheClockEvenIfNoTimerHasFired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		holder := &link{api: fakekube.New(fakekube.Options{Full: true})}
+		lease := <-contend(t, holder)
+		if time.Sleep(time.Minute); !lease.Held() {
+			t.Error("a renewed Lease is not held")
+		}
+		// This is what a frozen process finds when it wakes.
+		frozen := &Lease{lock: &termLock{}}
+		frozen.lock.termEnd.Store(lease.lock.termEnd.Load())
+		if time.Sleep(renewDeadline); frozen.Held() {
+			t.Error("the term outlasted its deadline")
+		}
+		release(t, lease)
+	})
+}

@@ -230,10 +230,9 @@ func (w *Watcher) Usage(ctx context.Context, node, volumeID string) (cluster.Usa
 			doubt = fmt.Errorf("cannot tell which disk VolumeAttachment %q is for: %w", a.Name, err)
 		} else if same {
 			usage.Wanted = true
-			usage.InUse = usage.InUse || a.Status.Attached
 		}
 	}
-	if doubt != nil && !usage.InUse {
+	if doubt != nil && !usage.Wanted {
 		return cluster.Usage{}, doubt
 	}
 	live, err := c.api.Nodes.Get(ctx, node)
@@ -241,8 +240,9 @@ func (w *Watcher) Usage(ctx context.Context, node, volumeID string) (cluster.Usa
 		return cluster.Usage{}, err
 	}
 	if live != nil {
-		usage.InUse = usage.InUse || containsFold(handlesOn(live, c.driver), volumeID)
-		usage.NodeReady = NodeOf(live, c.driver).Ready
+		summary := NodeOf(live, c.driver)
+		usage.InUse = containsFold(handlesOf(VolumesInUse(live), c.driver), volumeID)
+		usage.NodeReady, usage.OutOfService = summary.Ready, summary.Fence != cluster.Unfenced
 	}
 	return usage, nil
 }

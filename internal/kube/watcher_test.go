@@ -253,6 +253,8 @@ func TestUsageSeesEverySpelling(t *testing.T) {
 		change(&n.Status)
 		return n
 	}
+	fenced := fakekube.Node("n1", "", "")
+	fenced.Spec.Taints = []corev1.Taint{{Key: kube.OutOfServiceTaint}}
 	const name = "kubernetes.io/csi/disk.csi.azure.com^/Disks/A"
 	for title, test := range map[string]struct {
 		object fakekube.Object
@@ -262,8 +264,8 @@ func TestUsageSeesEverySpelling(t *testing.T) {
 		"another disk":   {object: attached(other, "n1", "0"), want: cluster.Usage{NodeReady: true}},
 		"another node":   {object: attached(volume, "n2", "0"), want: cluster.Usage{NodeReady: true}},
 		"asked for":      {object: fakekube.Attachment(volume, "n1", nil), want: cluster.Usage{Wanted: true, NodeReady: true}},
-		"attached":       {object: attached(volume, "n1", "0"), want: cluster.Usage{Wanted: true, InUse: true, NodeReady: true}},
-		"its PV is gone": {object: attached(fakekube.Volume("gone", "/disks/a"), "n1", "0"), want: cluster.Usage{Wanted: true, InUse: true, NodeReady: true}},
+		"attached":       {object: attached(volume, "n1", "0"), want: cluster.Usage{Wanted: true, NodeReady: true}},
+		"its PV is gone": {object: attached(fakekube.Volume("gone", "/disks/a"), "n1", "0"), want: cluster.Usage{Wanted: true, NodeReady: true}},
 		"an unknown PV":  {object: attached(fakekube.Volume("gone", "/Disks/a"), "n1", "0"), fails: true},
 		"not ready":      {object: node(func(s *corev1.NodeStatus) { s.Conditions = nil })},
 		"in use": {
@@ -272,8 +274,9 @@ func TestUsageSeesEverySpelling(t *testing.T) {
 		},
 		"told of": {
 			object: node(func(s *corev1.NodeStatus) { s.VolumesAttached = []corev1.AttachedVolume{{Name: name}} }),
-			want:   cluster.Usage{InUse: true, NodeReady: true},
+			want:   cluster.Usage{NodeReady: true},
 		},
+		"out of service": {object: fenced, want: cluster.Usage{NodeReady: true, OutOfService: true}},
 	} {
 		t.Run(title, func(t *testing.T) {
 			api := fakekube.New(fakekube.Options{})

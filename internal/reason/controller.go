@@ -28,6 +28,7 @@ var (
 	NodeNotInAzure = define("NodeNotInAzure", fault.Precondition)
 
 	AttachBlocked   = define("AttachBlocked", fault.Unavailable)
+	DetachStuck     = define("DetachStuck", fault.Unavailable)
 	AttachStuck     = define("AttachStuck", fault.Unavailable)
 	LUNsClaimed     = define("LUNsClaimed", fault.Unavailable)
 	ExtensionFailed = define("ExtensionFailed", fault.Unavailable)

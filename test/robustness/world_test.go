@@ -166,5 +166,5 @@ func (r *records) Usage(_ context.Context, node, volumeID string) (cluster.Usage
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	_, claimed := r.claims[pair{diskName(volumeID), node}]
-	return cluster.Usage{Wanted: claimed, InUse: claimed, NodeReady: true}, nil
+	return cluster.Usage{Wanted: claimed, NodeReady: true}, nil
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode/utf32"
 	"pgregory.net/rapid"
 
+	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
@@ -191,7 +192,7 @@ func write(t *testing.T, text string) string {
 }
 
 func TestTheSecretComesBeforeTheFile(t *testing.T) {
-	down := errors.New("the API is down")
+	down, forbidden := errors.New("the API is down"), fault.Denied.Errorf("no right to read it")
 	absent := filepath.Join(t.TempDir(), "absent")
 	file := write(t, cleanJSON)
 	for name, c := range map[string]struct {
@@ -201,10 +202,11 @@ func TestTheSecretComesBeforeTheFile(t *testing.T) {
 		"both":                    {secret: edit(`"rg"`, `"from-secret"`), path: file, wantGroup: "from-secret"},
 		"no Secret":               {path: file, wantGroup: "rg"},
 		"blank Secret":            {secret: "\n", path: file, wantGroup: "rg"},
-		"unreadable Secret":       {secretErr: down, path: file, wantGroup: "rg"},
+		"forbidden Secret":        {secretErr: forbidden, path: file, wantGroup: "rg"},
+		"the API is down":         {secretErr: down, path: file, wantErr: down},
 		"nothing":                 {path: absent, wantErr: ErrNotFound},
 		"empty file":              {path: write(t, ""), wantErr: ErrNotFound},
-		"unreadable is not empty": {secretErr: down, path: absent, wantErr: down},
+		"unreadable is not empty": {secretErr: forbidden, path: absent, wantErr: forbidden},
 	} {
 		source := &Source{
 			Secret: func(context.Context) ([]byte, bool, error) { return []byte(c.secret), c.secret != "", c.secretErr },
@@ -214,7 +216,7 @@ func TestTheSecretComesBeforeTheFile(t *testing.T) {
 		switch {
 		case !errors.Is(err, c.wantErr) || (c.secretErr != nil && errors.Is(err, ErrNotFound)):
 			t.Errorf("%s: got %v, want %v", name, err, c.wantErr)
-		case err != nil && !strings.Contains(err.Error(), c.path):
+		case err != nil && !errors.Is(err, down) && !strings.Contains(err.Error(), c.path):
 			t.Errorf("%s: %v does not name the file", name, err)
 		case err == nil && (got.ResourceGroup != c.wantGroup || (len(got.Warnings) > 0) != (c.secretErr != nil)):
 			t.Errorf("%s: got %+v", name, got)

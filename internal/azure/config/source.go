@@ -10,6 +10,8 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+
+	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
 // DefaultFile is read unless AZURE_CREDENTIAL_FILE names another file.
@@ -48,6 +50,10 @@ func (s *Source) Load(ctx context.Context) (*Config, error) {
 		}
 		if s.secretUsed.Load() {
 			return nil, cmp.Or(unreadable, fmt.Errorf("%s is now missing or empty; restore it, or restart to use the file", secret))
+		}
+		// The file may name another identity, so only a lasting answer leads to it.
+		if err != nil && !fault.Is(err, fault.Denied) {
+			return nil, unreadable
 		}
 	}
 

@@ -65,7 +65,7 @@ func (c *chain) detachStuck() *Finding {
 	if c.entry.Forced {
 		return f.mayClear("the detach has been forced, and is retried").next("If it stays so, drain the node and deallocate or replace its VM.")
 	}
-	return f.mayClear("the controller retries, and forces it after --force-detach-after unless that is off").
+	return f.mayClear("the controller retries, and forces it after --force-detach-after if the node has let go of the disk").
 		next("Wait. A forced detach can lose unflushed writes, so do not force it sooner by hand.")
 }
 
