@@ -51,7 +51,7 @@ func TestLongTailedOperationsAreNoticedAsSoonAsByAPlainClient(t *testing.T) {
 		for range operations {
 			length, turn := draw(""), timing.DiskRetryAfter+timing.Latency
 			ours += s.lateness(length)[0]
-			plain += (length/turn+1)*turn + timing.Latency - length
+			plain += turn - length%turn + timing.Latency
 		}
 		if ours > plain+plain/50 {
 			s.Errorf("%v late on average, and a plain client %v", ours/operations, plain/operations)
