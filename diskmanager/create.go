@@ -9,6 +9,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -123,7 +124,7 @@ func (m *Manager) put(ctx context.Context, wanted azure.Disk) (azure.Disk, error
 	case azure.InDoubt(err) || fault.KindOf(err) == fault.Unknown:
 		return disk, fault.Unavailable.Errorf("%w; a retry finds the disk if it was created", err)
 	case fromAzure && failure.Accepted:
-		if cleanupErr := m.removeFailed(ctx, id); cleanupErr != nil {
+		if cleanupErr := inflight.Undo(ctx, func(ctx context.Context) error { return m.removeFailed(ctx, id) }); cleanupErr != nil {
 			return disk, fault.Unavailable.Errorf("%w; and %w", err, cleanupErr)
 		}
 	case wasInDoubt:

@@ -2,7 +2,7 @@
 // and their snapshots.
 //
 // Every change runs in an inflight.Set under the resource's key. So changes to
-// one disk never overlap, they outlive their callers, and a retry joins them.
+// one disk never overlap, and a retry joins one that is still running.
 // Azure is the only record: after a restart, a retry finds what was begun.
 package diskmanager
 

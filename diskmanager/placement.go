@@ -56,6 +56,10 @@ func (p Placement) choose(sku SKU, near Zone, homeRegion string, refused ...Zone
 	if len(p.Requisite) == 0 {
 		noZone.Region = cmp.Or(p.Region, near.Region, homeRegion)
 	}
+	if sku.Provisioned() {
+		// In a region with zones, only a VM in one can attach these.
+		slices.SortStableFunc(candidates, func(a, b Zone) int { return cmp.Compare(min(len(b.Number), 1), min(len(a.Number), 1)) })
+	}
 	// A disk with no zone is no stand-in for one that was refused in its zone.
 	if len(refused) == 0 {
 		candidates = append(candidates, noZone)

@@ -11,6 +11,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
@@ -171,7 +172,18 @@ func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot) (azure.Snapsho
 		}
 	}
 	// The finished operation leaves out the state of the copy, so only a read tells if the snapshot is ready.
-	snapshot, found, err := m.findCut(ctx, id)
+	var snapshot azure.Snapshot
+	var found bool
+	look := func(ctx context.Context) (err error) {
+		snapshot, found, err = m.findCut(ctx, id)
+		return err
+	}
+	var err error
+	if writeErr != nil {
+		err = inflight.Undo(ctx, look) // It removes a cut that failed.
+	} else {
+		err = look(ctx)
+	}
 	switch {
 	case err != nil:
 		return wanted, err

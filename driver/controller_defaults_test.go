@@ -58,6 +58,9 @@ func TestOneServerErrorDoesNotFailASnapshot(t *testing.T) {
 func TestAPodOnANodeWithNoZoneGetsADiskWithNone(t *testing.T) {
 	inDiskLab(t, func(l *diskLab) {
 		l.same("zones", zonesOfVolume(l.create(askVolume("data", 10, nil).in("", sim.Location+"-2"))), `[""]`)
+		// No such node could attach this one.
+		fast := askVolume("fast", 10, classValues{"skuName": "PremiumV2_LRS"}).in("", sim.Location+"-2")
+		l.same("zones", zonesOfVolume(l.create(fast)), `["eastus2-2"]`)
 	})
 }
 
@@ -82,6 +85,7 @@ func TestAChangeMayRepeatWhatCannotChange(t *testing.T) {
 		id := l.addDisk(sim.DiskSpec{Name: "data", SKU: "Premium_LRS", Zone: "1"})
 		l.refused(l.modify(id, classValues{"skuName": "PremiumV2_LRS", "LogicalSectorSize": "4096"}), codes.InvalidArgument, "LogicalSectorSize", "512")
 		l.same("the SKU", l.disk(id).SKU, "Premium_LRS")
+		l.refused(l.modify(sim.DiskID("absent"), classValues{"fsType": "xfs"}), codes.InvalidArgument, "fsType")
 		l.ok(l.modify(id, classValues{"skuName": "PremiumV2_LRS", "LogicalSectorSize": "512", "maxShares": "1", "resourceGroup": strings.ToUpper(sim.Group)}))
 		l.same("the SKU", l.disk(id).SKU, "PremiumV2_LRS")
 	})
@@ -155,5 +159,17 @@ func TestACreateThatHasSentNothingEndsWithItsCaller(t *testing.T) {
 		time.Sleep(time.Hour)
 		l.same("disks", len(l.cloud.Disks()), 0)
 		l.create(askVolume("data", 10, nil))
+	})
+}
+
+func TestAFailedCreationIsRemovedAfterItsCallerHasLeft(t *testing.T) {
+	inDiskLab(t, func(l *diskLab) {
+		l.inject(sim.PutDisk, 1, sim.Fail{Code: "InternalDiskManagementError"})
+		ctx, cancel := context.WithTimeout(l.Context(), 200*time.Millisecond)
+		defer cancel()
+		_, err := l.CreateVolume(ctx, askVolume("data", 10, nil).CreateVolumeRequest)
+		l.refused(err, codes.DeadlineExceeded)
+		time.Sleep(time.Minute)
+		l.same("writes and disks", []int{l.cloud.Counts().Of(sim.PutDisk), len(l.cloud.Disks())}, "[1 0]")
 	})
 }

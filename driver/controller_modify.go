@@ -17,12 +17,12 @@ func (c *Controller) ControllerModifyVolume(ctx context.Context, req *csi.Contro
 		return nil, missing("mutable_parameters")
 	}
 	change, fixed, err := parseChange(req.GetMutableParameters())
-	if err != nil {
+	if err = cmp.Or(err, checkUnchanged(fixed, nil)); err != nil {
 		return nil, err
 	}
 	if len(fixed) > 0 {
 		disk, err := c.config.Disks.Disk(ctx, id)
-		if err = cmp.Or(err, checkUnchanged(fixed, disk)); err != nil {
+		if err = cmp.Or(err, checkUnchanged(fixed, &disk)); err != nil {
 			return nil, err
 		}
 	}

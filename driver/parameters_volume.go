@@ -140,10 +140,10 @@ func changeableParameters() (names []string) {
 	return names
 }
 
-// checkUnchanged refuses a parameter that cannot change, unless the disk shows that very value.
-func checkUnchanged(fixed settings, disk azure.Disk) error {
+// fixedSettingsOf returns the value on a disk of each parameter that cannot change, as far as a disk shows it.
+func fixedSettingsOf(disk azure.Disk) map[string]string {
 	accelerated, _ := tags.Find(disk.Tags, tags.WriteAccelerator)
-	current := map[string]string{
+	return map[string]string{
 		"location": disk.Location, "resourceGroup": disk.ID.Group.Name, "subscriptionID": disk.ID.Group.Subscription,
 		"LogicalSectorSize":       strconv.Itoa(int(diskmanager.SectorSizeOf(disk))),
 		"maxShares":               strconv.Itoa(int(max(disk.MaxShares, 1))),
@@ -152,15 +152,21 @@ func checkUnchanged(fixed settings, disk azure.Disk) error {
 		"diskEncryptionSetID":     disk.EncryptionSetID, "diskEncryptionType": disk.EncryptionType,
 		"networkAccessPolicy": disk.NetworkAccessPolicy, "publicNetworkAccess": disk.PublicNetworkAccess, "diskAccessID": disk.DiskAccessID,
 	}
+}
+
+// checkUnchanged refuses a parameter that cannot change, unless the disk shows that very value. Given no disk, it refuses those that none could show.
+func checkUnchanged(fixed settings, disk *azure.Disk) error {
+	current := fixedSettingsOf(*cmp.Or(disk, &azure.Disk{}))
 	for _, name := range slices.Sorted(maps.Keys(fixed)) {
-		has := current[name]
-		if strings.EqualFold(has, fixed[name].value) {
+		has, shown := current[name]
+		if shown && (disk == nil || strings.EqualFold(has, fixed[name].value)) {
 			continue
 		}
 		if has != "" {
 			has = ", and the disk has " + has
 		}
-		return fault.Invalid.Errorf("parameter %s cannot be changed after creation%s; only %s can", fixed[name].key, has, strings.Join(changeableParameters(), ", "))
+		return fault.Invalid.Errorf("parameter %s cannot be changed after creation%s; only %s can",
+			fixed[name].key, has, strings.Join(changeableParameters(), ", "))
 	}
 	return nil
 }

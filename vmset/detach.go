@@ -66,6 +66,10 @@ func (a *Attacher) detachByHolder(ctx context.Context, volume azure.Volume, node
 		return nil
 	}
 	facts, err := a.readDisk(ctx, volume)
+	if reason.Of(err) == reason.AzureRefused && !fault.Is(unknown, fault.Precondition) {
+		// The node has no VM, and Azure knows no such subscription or the like. A denial could hide a holder.
+		return nil
+	}
 	if err != nil {
 		return err
 	}

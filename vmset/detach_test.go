@@ -375,6 +375,9 @@ func TestDiskThatCannotBeReadIsDetachedOnceTheVMLacksIt(t *testing.T) {
 			}
 			if gone {
 				w.check(w.cloud.DeleteNode(node.ID))
+				w.detach(disk, node)
+				w.cluster.remove(node.ComputerName)
+				w.restart()
 			}
 			w.detach(disk, node)
 		})
@@ -417,5 +420,36 @@ func TestStuckDetachIsForcedOnlyOnEvidence(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestNoDetachIsForcedForACallerWhoHasLeft(t *testing.T) {
+	run(t, func(w *world) {
+		node, disk := w.uniform(), w.disk("data")
+		w.attach(disk, node)
+		w.inject(disk, sim.HangDetach{})
+		try := func() error {
+			ctx, cancel := context.WithTimeout(w.t.Context(), 15*time.Second)
+			defer cancel()
+			return w.attacher.Detach(ctx, disk, node.ComputerName)
+		}
+		_ = try()
+		time.Sleep(10 * time.Minute)
+		w.atMost("forced detaches", w.forces(), 0)
+		w.check(try())
+	})
+}
+
+func TestAPodThatReturnsDuringAStuckDetachDoesNotBlockItsForce(t *testing.T) {
+	for _, effect := range []sim.Effect{sim.HangDetach{}, sim.FailDetach{}} {
+		run(t, func(w *world) {
+			node, disk := w.uniform(), w.disk("data")
+			w.attach(disk, node)
+			w.inject(disk, effect)
+			leaving := w.detaching(disk, node)
+			time.Sleep(time.Minute)
+			w.cluster.edit(func() { w.cluster.usage.InUse = true })
+			w.succeeds(leaving)
+		})
 	}
 }

@@ -73,6 +73,8 @@ type record struct {
 	lastError error
 	// leavingSince is when a detach was first accepted or seen.
 	leavingSince time.Time
+	// look lasts as long as that detach.
+	look *earlyLook
 }
 
 func (m *memory) record(volume azure.Volume) *record {
@@ -96,6 +98,7 @@ func (m *memory) peek(volume azure.Volume) record {
 }
 
 func (r *record) confirm(outcome goal, lun int) {
+	r.look.cancel()
 	// A bad disk that was taken off the VM is still a bad disk.
 	kept := record{touched: time.Now(), outcome: outcome, confirmedAt: time.Now(), lun: lun}
 	if r.failing != outcome {
@@ -195,7 +198,8 @@ func (r *record) see(entry azure.DataDisk, listed, settled bool) {
 	}
 	// A detach that was cancelled is not stuck. One that Azure keeps failing and rolling back is.
 	if !listed || (staying && settled && r.failing != detached) {
-		r.leavingSince = time.Time{}
+		r.look.cancel()
+		r.leavingSince, r.look = time.Time{}, nil
 	}
 	if !listed {
 		r.unconfirmed = r.unconfirmed && r.doubted == attached

@@ -112,7 +112,7 @@ func (q *queue) forceIsDue(v view) bool {
 		entry, listed := v.DataDisk(r.volume)
 		at := forceTime(r, &q.memory, q.forceAfter)
 		unforced := listed && !entry.Forced && now.Sub(r.forcedAt) > forceAgainAfter
-		return unforced && r.member.is(v.VM) && !at.IsZero() && !now.Before(at) && r.due(now)
+		return unforced && r.member.is(v.VM) && !at.IsZero() && !now.Before(at) && r.due(now) && r.wanted()
 	})
 }
 

@@ -166,6 +166,11 @@ func (r *request) moveTo(next state) {
 	}
 }
 
+// wanted reports whether a new write may be sent for a request that is being held.
+func (r *request) wanted() bool {
+	return r.ctx == nil || r.kind == kindRollback || inflight.Wanted(r.ctx)
+}
+
 // hold keeps the request alive should its callers leave. It reports false if they already have.
 func (r *request) hold() bool {
 	var err error

@@ -163,6 +163,11 @@ func (q *queue) follow(ctx context.Context, sent plan, op *azure.VMOperation, er
 	}
 	q.noteSent(sent, op)
 	q.noteForced(ctx, sent)
+	for _, r := range sent.requests {
+		if r.kind == kindDetach {
+			q.lookEarly(ctx, r)
+		}
+	}
 	if err != nil {
 		q.noteDoubt(sent)
 		_ = pause.For(ctx, doubtPause) // The next read notices a shutdown.

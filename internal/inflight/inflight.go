@@ -128,6 +128,30 @@ func Hold(ctx context.Context) (release func(), err error) {
 	return sync.OnceFunc(func() { r.drop(&r.holds) }), nil
 }
 
+// Wanted reports whether anyone is waiting for the operation running under ctx. A held one may have no caller.
+func Wanted(ctx context.Context) bool {
+	r, ok := ctx.Value(runKey{}).(*run)
+	if !ok {
+		return true
+	}
+	r.set.mu.Lock()
+	defer r.set.mu.Unlock()
+	return r.callers > 0
+}
+
+// Undo runs the removal of what a failed write has left. That goes on without callers, until the Set is closed.
+func Undo(ctx context.Context, remove func(context.Context) error) error {
+	const timeout = 5 * time.Minute
+	r, ok := ctx.Value(runKey{}).(*run)
+	if !ok {
+		return remove(ctx)
+	}
+	ctx, cancel := context.WithTimeout(context.WithValue(context.WithoutCancel(ctx), runKey{}, nil), timeout)
+	defer cancel()
+	defer context.AfterFunc(r.set.lifetime, cancel)()
+	return remove(ctx)
+}
+
 // drop takes away one caller or one hold, and cancels the operation if that was the last of both.
 func (r *run) drop(count *int) {
 	r.set.mu.Lock()

@@ -17,7 +17,7 @@ var (
 	PermissionDenied = define("PermissionDenied", fault.Denied)
 	SignInFailed     = define("SignInFailed", fault.Unauthenticated)
 
-	// StillRunning is work that outlived its caller's timeout.
+	// StillRunning is work that had not ended at its caller's timeout.
 	StillRunning = define("StillRunning", fault.Unavailable)
 	ShuttingDown = define("ShuttingDown", fault.Unavailable)
 )

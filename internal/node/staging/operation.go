@@ -25,9 +25,9 @@ const (
 // An operation is one changing call on one volume. It runs apart from its
 // caller, who can therefore leave even when a device or a tool hangs.
 //
-// This differs from package inflight on purpose. There, work always outlives its caller and a retry
-// joins it. Here, work is cancelled with its caller unless a job has started, and a second call never
-// joins: it may be for another pod's path, and must check the mounts for itself. It waits briefly, then fails as busy.
+// This differs from package inflight on purpose. There, a retry joins the running operation. Here, a second call
+// never joins: it may be for another pod's path, and must check the mounts for itself. It waits briefly, then fails
+// as busy. The work is cancelled with its caller, unless a job has started.
 type operation struct {
 	name     string
 	volumeID string
