@@ -131,6 +131,12 @@ func parseChange(mutable map[string]string) (_ diskmanager.Change, fixed setting
 	return change, fixed, given.addVolumeTags(change.Tags, given.value(keyTags), given.value(keyTagDelimiter))
 }
 
+// FixedParameters returns the keys of a valid VolumeAttributesClass that a change can only repeat.
+func FixedParameters(mutable map[string]string) []string {
+	_, fixed, _ := parseChange(mutable)
+	return slices.Sorted(maps.Keys(fixed))
+}
+
 func changeableParameters() (names []string) {
 	for _, p := range volumeParameters {
 		if p.mutable {

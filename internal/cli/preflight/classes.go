@@ -6,9 +6,11 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/cli/gather"
@@ -39,6 +41,7 @@ func checkClasses(ctx context.Context, sources gather.Sources, setup *gather.Set
 	})
 	defer controller.Close()
 
+	var notes []Check
 	accepted, disk := 0, azure.ID{Group: home, Type: azure.TypeDisk, Name: "disk"}.String()
 	judge := func(kind, name string, err error) {
 		if errors.Is(err, errOffline) || (!fault.Is(err, fault.Invalid) && !fault.Is(err, fault.OutOfRange)) {
@@ -57,6 +60,10 @@ func checkClasses(ctx context.Context, sources gather.Sources, setup *gather.Set
 		if class.Ours {
 			_, err := controller.Service.ControllerModifyVolume(ctx, &csi.ControllerModifyVolumeRequest{VolumeId: disk, MutableParameters: withMetadata(class.Parameters)})
 			judge("a change to VolumeAttributesClass", class.Name, err)
+			if fixed := driver.FixedParameters(class.Parameters); len(fixed) > 0 && errors.Is(err, errOffline) {
+				notes = append(notes, check("classes", Note, "%s cannot be changed, so only a disk that already has that value can change to VolumeAttributesClass %s",
+					strings.Join(fixed, " and "), class.Name))
+			}
 		}
 	}
 	for _, class := range setup.SnapshotClasses.All() {
@@ -68,7 +75,7 @@ func checkClasses(ctx context.Context, sources gather.Sources, setup *gather.Set
 	if accepted > 0 {
 		checks = append(checks, check("classes", Pass, "the driver accepts %d of %d", accepted, accepted+len(checks)))
 	}
-	return checks
+	return append(checks, notes...)
 }
 
 // withMetadata adds what the sidecars add.
