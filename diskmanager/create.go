@@ -74,7 +74,7 @@ func (m *Manager) failedUnused(disk azure.Disk, spec Spec) bool {
 func (m *Manager) createNew(ctx context.Context, id azure.ID, spec Spec) (Created, error) {
 	created, err := m.planAndPut(ctx, id, spec)
 	if isFinal(err) && spec.Source.Type == azure.TypeDisk {
-		if cleanupErr := m.removeCloneStep(ctx, id, spec); cleanupErr != nil {
+		if cleanupErr := m.removeCloneStep(ctx, id, spec, m.removeAtOnce); cleanupErr != nil {
 			return Created{}, fault.Unavailable.Errorf("%w; and %w", err, cleanupErr)
 		}
 	}

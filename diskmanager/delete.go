@@ -10,15 +10,35 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// Delete removes a disk. An absent disk is no error.
+// Delete removes a disk that nothing else counts on. An absent disk is no error.
 func (m *Manager) Delete(ctx context.Context, id azure.ID) error {
 	_, err := change(ctx, m, id, "deletion", nil, func(ctx context.Context) (struct{}, error) {
-		if err := m.checkNoSnapshotReads(ctx, id); err != nil {
+		err := m.prepareDelete(ctx, id)
+		switch {
+		case fault.Is(err, fault.NotFound):
+			return struct{}{}, nil
+		case err != nil:
 			return struct{}{}, fmt.Errorf("disk %s cannot be deleted yet: %w", id.Name, err)
 		}
-		return struct{}{}, m.explainDelete(ctx, id, m.client.DeleteDisk(ctx, id))
+		checked := azure.WithRecheck(ctx, func(ctx context.Context) error { return m.prepareDelete(ctx, id) })
+		return struct{}{}, m.explainDelete(ctx, id, m.client.DeleteDisk(checked, id))
 	})
 	return err
+}
+
+// prepareDelete is nil if the disk may go. Only the disk's own absence is fault.NotFound.
+func (m *Manager) prepareDelete(ctx context.Context, id azure.ID) error {
+	disk, err := m.Disk(ctx, id)
+	if err != nil {
+		return err
+	}
+	if err := m.checkNoVolumeNames(ctx, disk); err != nil {
+		return err
+	}
+	if err := m.removeStepOf(ctx, disk); err != nil {
+		return err
+	}
+	return m.checkNoSnapshotReads(ctx, disk)
 }
 
 // explainDelete reads the disk after a refusal, to name what holds it.
@@ -46,25 +66,4 @@ func holdersOf(disk azure.Disk) string {
 		names[i] = "VM " + vm.ShortName()
 	}
 	return strings.Join(names, ", ")
-}
-
-// checkNoSnapshotReads protects a snapshot of an Ultra or Premium v2 disk, which
-// fails if the disk grows or goes before the background copy has ended.
-func (m *Manager) checkNoSnapshotReads(ctx context.Context, disk azure.ID) error {
-	for _, known := range m.copying.values() {
-		if !known.Source.Equal(disk) {
-			continue
-		}
-		snapshot, err := m.readSnapshot(ctx, known.ID)
-		switch {
-		case fault.Is(err, fault.NotFound):
-			m.copying.forget(known.ID.Key())
-		case err != nil:
-			return err
-		case stillCopying(snapshot):
-			return reason.CopyRunning.Mark(fault.Precondition.Errorf("Azure is still copying it into snapshot %s%s; wait, or delete the snapshot",
-				snapshot.ID.Name, progressOf(snapshot)))
-		}
-	}
-	return nil
 }

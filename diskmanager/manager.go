@@ -45,6 +45,7 @@ type Config struct {
 	EdgeZone azure.ExtendedLocation
 
 	// The rest may be nil.
+	Users    cluster.Users
 	Labels   Labels
 	Recorder cluster.Recorder
 	Logger   *slog.Logger
@@ -61,12 +62,16 @@ type Manager struct {
 	inDoubt memory[struct{}]
 	// unreported holds the resources that this process began to create, and whose ID no caller has been given.
 	unreported memory[struct{}]
-	// copying holds the snapshots that were last seen still reading from their disk.
-	copying memory[azure.Snapshot]
-	// searched holds when each resource group was last searched for such snapshots.
-	searched memory[time.Time]
+	// ended holds when a snapshot was deleted, or its cut refused.
+	ended memory[time.Time]
+	// spentSteps holds the steps that could not be deleted.
+	spentSteps memory[azure.Snapshot]
 	// groups holds the resource groups that this process has created something in.
 	groups memory[azure.Group]
+
+	// These are lists of a group, by its key.
+	unfinishedSnapshots inflight.Fresh[[]azure.Snapshot]
+	unfinishedRestores  inflight.Fresh[[]azure.Disk]
 }
 
 // New makes no request. Close the manager to stop its background work.

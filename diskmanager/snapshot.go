@@ -3,6 +3,7 @@ package diskmanager
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -21,9 +22,8 @@ type SnapshotSpec struct {
 	Region               string
 	Full                 bool
 	InstantAccessMinutes int64
-	DataAccessAuthMode   string
-	Network              azure.NetworkAccess
-	Tags                 map[string]string
+	azure.Protection
+	Tags map[string]string
 }
 
 // CreateSnapshot returns once the snapshot is cut. Calling it again reports on
@@ -64,9 +64,7 @@ func (m *Manager) completeSnapshot(spec *SnapshotSpec) (azure.ID, error) {
 	if spec.Full && spec.InstantAccessMinutes != 0 {
 		return id, fault.Invalid.Errorf("instantAccessDurationMinutes needs an incremental snapshot")
 	}
-	var err error
-	spec.Network, err = m.networkAccess(spec.Network, azure.NetworkAccess{})
-	return id, cmp.Or(err, checkRequestName(spec.Name))
+	return id, cmp.Or(m.completeProtection(&spec.Protection, azure.NetworkAccess{}), checkRequestName(spec.Name))
 }
 
 // advanceOrUndo leaves nothing behind for a caller that gives up without an ID, and so will never ask for a deletion.
@@ -111,16 +109,26 @@ func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotS
 		return Snapshot{}, err
 	}
 	wanted := snapshotOf(disk, id, !spec.Full)
-	spec.applyTo(&wanted)
-	wanted.InstantAccessMinutes = spec.InstantAccessMinutes
+	wanted.Tags, wanted.InstantAccessMinutes = spec.tagsFor(id), spec.InstantAccessMinutes
 	travels := spec.Region != "" && spec.Region != disk.Location
 	if travels && spec.Full {
 		return Snapshot{}, fault.Invalid.Errorf("location is %s and the disk is in %s; only an incremental snapshot can go to another region", spec.Region, disk.Location)
 	}
+	asked := spec.Protection
 	if travels {
-		wanted.ID, wanted.Tags[tags.StepTo] = localHalfID(id), id.Name
+		if _, err := m.inherit(asked, disk.Protection, true); err != nil {
+			return Snapshot{}, err
+		}
+		// The class's key and private endpoint are those of the other region.
+		wanted.ID, wanted.Tags[tags.StepTo], asked.Encryption = localHalfID(id), id.Name, azure.Encryption{}
+		if asked.Network.DiskAccessID != "" {
+			asked.Network = closedNetwork
+		}
 	}
-	snapshot, err := m.cut(ctx, wanted)
+	if err := m.protectSnapshot(&wanted, asked, disk); err != nil {
+		return Snapshot{}, err
+	}
+	snapshot, err := m.cutFrom(ctx, disk, wanted)
 	if !isFinal(err) {
 		m.unreported.put(id.Key(), struct{}{})
 	}
@@ -133,12 +141,12 @@ func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotS
 	return describe(snapshot), failureOf(snapshot)
 }
 
-func (s SnapshotSpec) applyTo(snapshot *azure.Snapshot) {
-	tagSet := ownershipTags(snapshot.ID, s.Name)
+func (s SnapshotSpec) tagsFor(id azure.ID) map[string]string {
+	tagSet := ownershipTags(id, s.Name)
 	if source := s.Source.String(); len(source) <= maxTagValueLength {
 		tagSet[tags.SourceVolume] = source
 	}
-	snapshot.Tags, snapshot.Network, snapshot.DataAccessAuthMode = mergeTags(tagSet, s.Tags), s.Network, s.DataAccessAuthMode
+	return mergeTags(tagSet, s.Tags)
 }
 
 func (m *Manager) resumeSnapshot(ctx context.Context, existing azure.Snapshot, spec SnapshotSpec) (Snapshot, error) {
@@ -158,8 +166,8 @@ func (m *Manager) resumeSnapshot(ctx context.Context, existing azure.Snapshot, s
 		return Snapshot{}, err
 	}
 	if hasLocalHalf && copied(existing) {
-		// The caller stops asking once it hears "ready", so this cannot be left for later.
-		if err := m.removeLocalHalf(ctx, id); err != nil {
+		// The caller stops asking once it hears "ready".
+		if err := m.removeLocalHalf(ctx, id, m.removeStep); err != nil {
 			return Snapshot{}, fault.Unavailable.Errorf("snapshot %s is complete, but its first step is left: %w", id.Name, err)
 		}
 	}
@@ -194,11 +202,21 @@ func (s Snapshot) Complete() bool { return s.Ready && copied(s.stored) }
 // Stored is the snapshot as Azure has it. Before a copy to another region has begun, that is its local half.
 func (s Snapshot) Stored() azure.Snapshot { return s.stored }
 
-// DeleteSnapshot removes a snapshot, and the local half of an unfinished copy. An absent snapshot is no error.
+// DeleteSnapshot removes a snapshot that nothing else counts on, and the local half of an unfinished copy. An absent snapshot is no error.
 func (m *Manager) DeleteSnapshot(ctx context.Context, id azure.ID) error {
 	ctx = azure.WithPriority(ctx, azure.Background)
+	check := func(ctx context.Context) error {
+		err := m.checkNoRestoreReads(ctx, id)
+		if err == nil {
+			err = m.checkNoContentNames(ctx, id)
+		}
+		return err
+	}
 	_, err := change(ctx, m, id, "deletion", nil, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, m.removeBothHalves(ctx, id)
+		if err := check(ctx); err != nil {
+			return struct{}{}, fmt.Errorf("snapshot %s cannot be deleted yet: %w", id.Name, err)
+		}
+		return struct{}{}, m.removeBothHalves(azure.WithRecheck(ctx, check), id)
 	})
 	return err
 }

@@ -17,20 +17,20 @@ import (
 // disk's, and looks in its group too.
 func (m *Manager) Snapshots(ctx context.Context, source azure.ID) ([]Snapshot, error) {
 	ctx = azure.WithPriority(ctx, azure.Background)
-	groups := m.ownGroups()
-	if _, known := groups[source.Group.Key()]; !known && !source.IsZero() {
-		groups[source.Group.Key()] = source.Group
+	groups := m.knownGroups()
+	if !source.IsZero() {
+		groups.add(source.Group, true)
 	}
 	found := map[string]Snapshot{}
 	for _, group := range groups {
-		for stored, err := range m.client.Snapshots(ctx, group) {
+		for stored, err := range m.client.Snapshots(ctx, group.Group) {
 			if fault.Is(err, fault.NotFound) {
 				break
 			}
 			if err != nil {
 				return nil, fmt.Errorf("listing the snapshots of group %s: %w", group.Name, err)
 			}
-			stored.ID.Group = group
+			stored.ID.Group = group.Group
 			snapshot, firstStep := asListed(stored)
 			_, seen := found[snapshot.ID.Key()]
 			if wasCut(stored) && (!firstStep || !seen) && (source.IsZero() || snapshot.IsOf(source)) {
@@ -56,12 +56,3 @@ func asListed(stored azure.Snapshot) (snapshot Snapshot, firstStep bool) {
 
 // IsOf reports whether the snapshot was taken of this disk.
 func (s Snapshot) IsOf(disk azure.ID) bool { return isVolume(s.SourceVolume, disk) }
-
-// ownGroups are the cluster's group and those that this process has created something in.
-func (m *Manager) ownGroups() map[string]azure.Group {
-	groups := map[string]azure.Group{}
-	for _, group := range append(m.groups.values(), m.config.Home) {
-		groups[group.Key()] = group
-	}
-	return groups
-}

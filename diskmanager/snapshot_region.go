@@ -43,10 +43,13 @@ func (m *Manager) copyToRegion(ctx context.Context, local azure.Snapshot, id azu
 	if !copied(local) {
 		return awaitingCopy(local, id), failureOf(local)
 	}
-	wanted := azure.Snapshot{ID: id, Source: local.ID, FromOtherRegion: true, Location: spec.Region, Incremental: true}
-	spec.applyTo(&wanted)
+	wanted := azure.Snapshot{ID: id, Source: local.ID, FromOtherRegion: true, Location: spec.Region, Incremental: true, Tags: spec.tagsFor(id)}
+	var err error
+	if wanted.Protection, err = m.inherit(spec.Protection, local.Protection, true); err != nil {
+		return Snapshot{}, err
+	}
 	wanted.Tags[tags.CutTime] = local.Created.UTC().Format(time.RFC3339Nano)
-	if _, err := m.cut(ctx, wanted); err != nil {
+	if _, err := m.cut(ctx, wanted, nil); err != nil {
 		return Snapshot{}, err
 	}
 	// Even a copy that is already complete, or has failed, is left for the next call, so that the caller has the ID.
@@ -57,14 +60,14 @@ func (m *Manager) removeBothHalves(ctx context.Context, id azure.ID) error {
 	if err := m.removeSnapshot(ctx, id); err != nil {
 		return err
 	}
-	if err := m.removeLocalHalf(ctx, id); err != nil {
+	if err := m.removeLocalHalf(ctx, id, m.removeAtOnce); err != nil {
 		return err
 	}
 	m.unreported.forget(id.Key())
 	return nil
 }
 
-func (m *Manager) removeLocalHalf(ctx context.Context, id azure.ID) error {
+func (m *Manager) removeLocalHalf(ctx context.Context, id azure.ID, remove stepRemoval) error {
 	local, err := m.readSnapshot(ctx, localHalfID(id))
 	switch {
 	case fault.Is(err, fault.NotFound):
@@ -74,5 +77,5 @@ func (m *Manager) removeLocalHalf(ctx context.Context, id azure.ID) error {
 	case !isLocalHalf(local, id):
 		return nil
 	}
-	return m.removeSnapshot(ctx, local.ID)
+	return remove(ctx, local)
 }

@@ -95,11 +95,6 @@ func (m *Manager) readSnapshot(ctx context.Context, id azure.ID) (azure.Snapshot
 		return azure.Snapshot{}, fmt.Errorf("reading snapshot %s: %w", id.Name, err)
 	}
 	snapshot.ID = id
-	if snapshot.Source.Type == azure.TypeDisk && stillCopying(snapshot) {
-		m.copying.put(id.Key(), snapshot)
-	} else {
-		m.copying.forget(id.Key())
-	}
 	return snapshot, nil
 }
 
@@ -157,10 +152,15 @@ func snapshotOf(disk azure.Disk, id azure.ID, incremental bool) azure.Snapshot {
 }
 
 // cut creates a snapshot that does not exist. A final error means that there is none.
-func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot) (azure.Snapshot, error) {
+// recheck, if set, runs again before a write that is late.
+func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot, recheck func(context.Context) error) (azure.Snapshot, error) {
 	id := wanted.ID
 	m.inDoubt.put(id.Key(), struct{}{})
-	writeErr := m.writeSnapshot(ctx, wanted)
+	writing := ctx
+	if recheck != nil {
+		writing = azure.WithRecheck(ctx, recheck)
+	}
+	writeErr := m.writeSnapshot(writing, wanted)
 	if writeErr != nil {
 		writeErr = fmt.Errorf("creating snapshot %s: %w", id.Name, writeErr)
 		if azure.InDoubt(writeErr) || fault.KindOf(writeErr) == fault.Unknown {
@@ -168,6 +168,7 @@ func (m *Manager) cut(ctx context.Context, wanted azure.Snapshot) (azure.Snapsho
 		}
 		if failure, ok := errors.AsType[*azure.Error](writeErr); !ok || !failure.Accepted {
 			m.inDoubt.forget(id.Key())
+			m.ended.put(id.Key(), time.Now())
 			return wanted, writeErr
 		}
 	}
@@ -219,7 +220,7 @@ func (m *Manager) removeSnapshot(ctx context.Context, id azure.ID) error {
 	if err := m.client.DeleteSnapshot(ctx, id); err != nil {
 		return fmt.Errorf("deleting snapshot %s: %w", id.Name, err)
 	}
-	m.copying.forget(id.Key())
+	m.ended.put(id.Key(), time.Now())
 	m.inDoubt.forget(id.Key())
 	return nil
 }

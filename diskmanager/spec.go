@@ -28,19 +28,9 @@ type Spec struct {
 	MaxShares         int32
 	CachingMode       string
 	WriteAccelerator  bool
-	EncryptionSetID   string
-	EncryptionType    string
-	Network           azure.NetworkAccess
-	Tags              map[string]string
+	azure.Protection
+	Tags map[string]string
 }
-
-const (
-	allowPrivate = "AllowPrivate"
-	platformKey  = "EncryptionAtRestWithPlatformKey"
-)
-
-// closedNetwork lets nobody export the data.
-var closedNetwork = azure.NetworkAccess{Policy: "DenyAll", Public: "Disabled"}
 
 // complete fills in the defaults and refuses what cannot work, without asking Azure.
 func (m *Manager) complete(spec *Spec) (azure.ID, error) {
@@ -55,21 +45,12 @@ func (m *Manager) complete(spec *Spec) (azure.ID, error) {
 		}
 	}
 	spec.SKU, spec.MaxShares = cmp.Or(spec.SKU, m.DefaultSKU()), max(spec.MaxShares, 1)
-	if spec.EncryptionSetID != "" {
-		spec.EncryptionType = cmp.Or(spec.EncryptionType, "EncryptionAtRestWithCustomerKey")
-	}
-	if spec.Network, err = m.networkAccess(spec.Network, closedNetwork); err != nil {
-		return id, err
-	}
-	return id, cmp.Or(checkRequestName(spec.Name), m.checkCloudOffers(spec.SKU, spec.MaxShares), spec.check())
+	return id, cmp.Or(m.completeProtection(&spec.Protection, closedNetwork), checkRequestName(spec.Name), m.checkCloudOffers(spec.SKU, spec.MaxShares), spec.check())
 }
 
 func (s *Spec) check() error {
-	switch {
-	case s.LogicalSectorSize != 0 && !s.SKU.Provisioned():
+	if s.LogicalSectorSize != 0 && !s.SKU.Provisioned() {
 		return fault.Invalid.Errorf("LogicalSectorSize needs %s or %s, not %s", PremiumV2LRS, UltraSSDLRS, s.SKU)
-	case s.EncryptionSetID == "" && s.EncryptionType != "" && s.EncryptionType != platformKey:
-		return fault.Invalid.Errorf("diskEncryptionType %s needs diskEncryptionSetID", s.EncryptionType)
 	}
 	_, err := s.Capacity.fit(s.SKU, s.leastGiB())
 	return cmp.Or(s.Performance.check(s.SKU), checkAttachable(s.SKU, s.MaxShares, s.CachingMode, s.WriteAccelerator), err)
@@ -80,23 +61,6 @@ func (s *Spec) leastGiB() int64 {
 		return performancePlusGiB
 	}
 	return 0
-}
-
-func (m *Manager) networkAccess(asked, defaults azure.NetworkAccess) (azure.NetworkAccess, error) {
-	if m.client.IsAzureStack() {
-		if asked != (azure.NetworkAccess{}) {
-			m.log.Warn("Azure Stack has no network access settings; networkAccessPolicy, publicNetworkAccess and diskAccessID are left out")
-		}
-		return azure.NetworkAccess{}, nil
-	}
-	if asked.DiskAccessID != "" {
-		asked.Policy = cmp.Or(asked.Policy, allowPrivate)
-	}
-	if (asked.Policy == allowPrivate) != (asked.DiskAccessID != "") {
-		return asked, fault.Invalid.Errorf("networkAccessPolicy %s and diskAccessID go together; set both or neither", allowPrivate)
-	}
-	asked.Policy, asked.Public = cmp.Or(asked.Policy, defaults.Policy), cmp.Or(asked.Public, defaults.Public)
-	return asked, nil
 }
 
 // restoreSlackGiB is how much larger than the request a restored snapshot may
@@ -126,9 +90,10 @@ func (m *Manager) plan(id azure.ID, spec Spec, from source, refused []Zone) (azu
 		SKU: string(spec.SKU), IOPS: spec.IOPS, MBps: spec.MBps, Tier: spec.Tier,
 		Bursting: spec.Bursting != nil && *spec.Bursting, PerformancePlus: spec.PerformancePlus,
 		LogicalSectorSize: spec.LogicalSectorSize, MaxShares: spec.MaxShares,
-		EncryptionSetID: spec.EncryptionSetID, EncryptionType: spec.EncryptionType,
-		NetworkAccessPolicy: spec.Network.Policy, PublicNetworkAccess: spec.Network.Public, DiskAccessID: spec.Network.DiskAccessID,
 		Tags: ownershipTags(id, spec.Name),
+	}
+	if disk.Protection, err = m.inherit(spec.Protection, from.protection, !sameSubscription(id, from.id)); err != nil {
+		return azure.Disk{}, err
 	}
 	if zone.Region == m.config.Location {
 		disk.EdgeZone = m.config.EdgeZone
@@ -168,10 +133,10 @@ func (s *Spec) Mismatch(disk azure.Disk) string {
 		return differs("enableBursting", disk.Bursting, *s.Bursting)
 	case s.LogicalSectorSize != 0 && s.LogicalSectorSize != SectorSizeOf(disk):
 		return differs("LogicalSectorSize", SectorSizeOf(disk), s.LogicalSectorSize)
-	case s.EncryptionSetID != "" && !strings.EqualFold(s.EncryptionSetID, disk.EncryptionSetID):
-		return differs("diskEncryptionSetID", cmp.Or(disk.EncryptionSetID, "unset"), s.EncryptionSetID)
-	case s.EncryptionSetID != "" && s.EncryptionType != "" && !strings.EqualFold(s.EncryptionType, disk.EncryptionType):
-		return differs("diskEncryptionType", disk.EncryptionType, s.EncryptionType)
+	case s.Encryption.SetID != "" && !strings.EqualFold(s.Encryption.SetID, disk.Encryption.SetID):
+		return differs("diskEncryptionSetID", cmp.Or(disk.Encryption.SetID, "unset"), s.Encryption.SetID)
+	case s.Encryption.SetID != "" && s.Encryption.Type != "" && !strings.EqualFold(s.Encryption.Type, disk.Encryption.Type):
+		return differs("diskEncryptionType", disk.Encryption.Type, s.Encryption.Type)
 	}
 	return ""
 }

@@ -30,10 +30,16 @@ func (m *Manager) Expand(ctx context.Context, id azure.ID, capacity Capacity) (a
 		if SKU(disk.SKU).Provisioned() && !filled(disk) {
 			return disk, reason.CopyRunning.Errorf("disk %s cannot grow until Azure has filled it (%.0f%% copied)", id.Name, *disk.CopyPercent)
 		}
-		if err := m.checkNoSnapshotReads(ctx, id); err != nil {
-			return disk, fault.Unavailable.Errorf("disk %s cannot grow yet: %w", id.Name, err)
+		check := func(ctx context.Context) error {
+			if err := m.checkNoSnapshotReads(ctx, disk); err != nil {
+				return fault.Unavailable.Errorf("disk %s cannot grow yet: %w", id.Name, err)
+			}
+			return nil
 		}
-		grown, err := m.update(ctx, disk, azure.DiskPatch{SizeGiB: size}, func(d azure.Disk) bool { return d.SizeGiB >= size })
+		if err := check(ctx); err != nil {
+			return disk, err
+		}
+		grown, err := m.update(azure.WithRecheck(ctx, check), disk, azure.DiskPatch{SizeGiB: size}, func(d azure.Disk) bool { return d.SizeGiB >= size })
 		if err != nil {
 			return disk, fmt.Errorf("growing disk %s from %d to %d GiB: %w", id.Name, disk.SizeGiB, size, err)
 		}
@@ -44,7 +50,7 @@ func (m *Manager) Expand(ctx context.Context, id azure.ID, capacity Capacity) (a
 // Change is a set of new settings. A zero field is left as it is.
 type Change struct {
 	Performance
-	// CachingMode takes effect at the next attach.
+	// CachingMode takes effect at the next attach, and the change is pending until then.
 	CachingMode string
 	// Tags are added to the disk's own.
 	Tags map[string]string
@@ -76,8 +82,26 @@ func (m *Manager) Modify(ctx context.Context, id azure.ID, wanted Change) (azure
 		if wanted.SKU == PremiumV2LRS && (patch.SKU != "" || !filled(disk)) {
 			m.conversions.follow(disk, wanted.VolumeName, true)
 		}
-		return disk, nil
+		return disk, m.checkCaching(ctx, disk, wanted.CachingMode)
 	})
+}
+
+// checkCaching is nil once no VM has the disk with another caching mode.
+func (m *Manager) checkCaching(ctx context.Context, disk azure.Disk, wanted string) error {
+	for _, holder := range disk.Holders {
+		if wanted == "" || holder.Type != azure.TypeVM {
+			continue
+		}
+		vm, err := m.config.Nodes.ReadVM(ctx, holder, azure.Model)
+		if err != nil && !fault.Is(err, fault.NotFound) {
+			return fmt.Errorf("could not tell with which caching VM %s has disk %s: %w", holder.ShortName(), disk.ID.Name, err)
+		}
+		if entry, listed := vm.DataDisk(azure.Volume{Disk: disk.ID}); listed && !strings.EqualFold(cmp.Or(string(entry.Caching), cachingNone), wanted) {
+			return reason.NeedsDetach.Errorf("disk %s gets cachingMode %s at its next attach, and VM %s still has it with %s; "+
+				"stop the pods that use it until it is detached", disk.ID.Name, wanted, holder.ShortName(), entry.Caching)
+		}
+	}
+	return nil
 }
 
 func (m *Manager) checkChange(disk azure.Disk, wanted Change) error {
@@ -142,6 +166,9 @@ func (m *Manager) update(ctx context.Context, before azure.Disk, patch azure.Dis
 	if err := m.checkNotMoving(ctx, before); err != nil {
 		return before, err
 	}
+	if patch.Tags != nil {
+		ctx = azure.WithRecheck(ctx, func(ctx context.Context) error { return m.checkSameTags(ctx, before) })
+	}
 	after, err := m.client.UpdateDisk(ctx, before.ID, patch)
 	if err != nil {
 		return before, explainUpdate(before, patch, err)
@@ -155,6 +182,15 @@ func (m *Manager) update(ctx context.Context, before azure.Disk, patch azure.Dis
 		return before, reason.AzureViewLags.Errorf("Azure reported success, but the disk does not show the change yet; retry")
 	}
 	return after, nil
+}
+
+// checkSameTags keeps a write, which replaces all tags, from dropping one that has come since the disk was read.
+func (m *Manager) checkSameTags(ctx context.Context, before azure.Disk) error {
+	now, err := m.Disk(ctx, before.ID)
+	if err == nil && (!now.State.Settled() || !maps.Equal(now.Tags, before.Tags)) {
+		return reason.DiskChanging.Errorf("someone else changed the disk meanwhile; retry")
+	}
+	return err
 }
 
 // checkNotMoving finds a detach that this process does not know of, such as one

@@ -35,7 +35,7 @@ func TestAPlainVolumeCostsTheFewestCalls(t *testing.T) {
 		l.same("tags", l.disk(volume.GetVolumeId()).Tags, "map[k8s-azure-created-by:kubernetes-azure-dd]")
 		l.ok(l.remove(volume.GetVolumeId()))
 		counts := l.cloud.Counts()
-		l.same("calls other than polls", counts.Total()-counts.Of(sim.PollDisk), 3)
+		l.same("calls other than polls", counts.Total()-counts.Of(sim.PollDisk), 4)
 		l.same("disks", len(l.cloud.Disks()), 0)
 	})
 }

@@ -1,12 +1,16 @@
 package driver
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
+
+	"github.com/azdisk/azdisk-csi/internal/kube"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -36,6 +40,18 @@ type diskLab struct {
 	// adjust, if set, edits the manager's configuration at each restart.
 	adjust func(*diskmanager.Config)
 	stop   func()
+	// api is nil in a lab without Kubernetes.
+	api *fakekube.Link
+}
+
+// inKubeLab gives the controller a Kubernetes API.
+func inKubeLab(t *testing.T, test func(*diskLab, *fakekube.Server)) {
+	t.Helper()
+	inDiskLab(t, func(l *diskLab) {
+		l.api = &fakekube.Link{Server: fakekube.New(fakekube.Options{Full: true})}
+		l.restart()
+		test(l, l.api.Server)
+	})
 }
 
 func inDiskLab(t *testing.T, test func(*diskLab)) { inDiskLabWith(t, sim.Options{}, test) }
@@ -59,8 +75,16 @@ func (l *diskLab) restart() {
 	l.ok(err)
 	home, changes := azure.Group{Subscription: sim.Subscription, Name: sim.Group}, inflight.NewSet()
 	members := vmset.NewMembership(vmset.MembershipConfig{Client: client, Groups: []azure.Group{home}})
-	attacher := vmset.NewAttacher(vmset.Config{Client: client, Membership: members, Changes: changes})
+	attaching := vmset.Config{Client: client, Membership: members, Changes: changes}
 	managed := diskmanager.Config{Client: client, Operations: changes, Home: home, Location: sim.Location, Nodes: members}
+	watching, stopWatching := context.WithCancel(context.Background())
+	if l.api != nil {
+		kubernetes, err := kube.NewClient(l.api.Config(), kube.Options{DriverName: fakekube.Driver})
+		l.ok(err)
+		watcher := kubernetes.Watch(watching)
+		attaching.Cluster, attaching.Users, managed.Users = watcher, watcher, watcher
+	}
+	attacher := vmset.NewAttacher(attaching)
 	if l.adjust != nil {
 		l.adjust(&managed)
 	}
@@ -69,6 +93,7 @@ func (l *diskLab) restart() {
 	l.attacher = attacher
 	l.Controller = NewController(ControllerConfig{DriverName: "disk.csi.azure.com", Attacher: attacher, Disks: disks, Inventory: volumes, Logger: slog.New(slog.DiscardHandler)})
 	l.stop = func() {
+		stopWatching()
 		changes.Close()
 		volumes.Close()
 		disks.Close()
@@ -247,4 +272,29 @@ func (l *diskLab) snapshotNames() []string {
 		names = append(names, snapshot.Name)
 	}
 	return names
+}
+
+func (l *diskLab) publish(id, node string) {
+	l.Helper()
+	_, err := l.ControllerPublishVolume(l.Context(), &csi.ControllerPublishVolumeRequest{
+		VolumeId: id, NodeId: node, VolumeCapability: blockAccess(csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER),
+	})
+	l.ok(err)
+}
+
+func (l *diskLab) unpublish(id, node string) error {
+	_, err := l.ControllerUnpublishVolume(l.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: node})
+	return err
+}
+
+// storedSnapshot is the ground truth about the snapshot of this name.
+func (l *diskLab) storedSnapshot(name string) sim.Snapshot {
+	l.Helper()
+	for _, snapshot := range l.cloud.Snapshots() {
+		if snapshot.Name == name {
+			return snapshot
+		}
+	}
+	l.Fatalf("there is no snapshot %s", name)
+	return sim.Snapshot{}
 }

@@ -60,7 +60,7 @@ func (c *Controller) ControllerUnpublishVolume(ctx context.Context, req *csi.Con
 	case req.GetNodeId() == "":
 		err = c.config.Attacher.DetachEverywhere(ctx, volume)
 	default:
-		err = c.config.Attacher.Detach(ctx, volume, req.GetNodeId())
+		err = c.config.Attacher.DetachAs(ctx, volume, req.GetVolumeId(), req.GetNodeId())
 	}
 	if err != nil {
 		return nil, err
@@ -105,8 +105,8 @@ func describeAttachment(attachment vmset.Attachment, volumeContext map[string]st
 	// A static volume's context says little about its disk, so upstream reports these.
 	for key, text := range map[string]string{
 		"skuname":             disk.SKU,
-		"networkaccesspolicy": disk.NetworkAccessPolicy,
-		"diskencryptionsetid": disk.EncryptionSetID,
+		"networkaccesspolicy": disk.Network.Policy,
+		"diskencryptionsetid": disk.Encryption.SetID,
 		"diskiopsreadwrite":   strconv.FormatInt(disk.IOPS, 10),
 		"diskmbpsreadwrite":   strconv.FormatInt(disk.MBps, 10),
 		"logicalsectorsize":   strconv.Itoa(int(disk.LogicalSectorSize)),

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -13,7 +14,8 @@ type identityServer struct {
 	name, version        string
 	offlineExpansionOnly bool
 	snapshotMetadata     bool
-	standby              func() bool
+	// active is nil if there is no standby. It is closed when this replica may act, and stopping when it begins to shut down.
+	active, stopping <-chan struct{}
 }
 
 func (s identityServer) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
@@ -42,6 +44,27 @@ func (s identityServer) GetPluginCapabilities(context.Context, *csi.GetPluginCap
 }
 
 // Probe does not ask Azure: a restart would not end an outage there, and would lose the queues.
-func (s identityServer) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	return &csi.ProbeResponse{Ready: wrapperspb.Bool(!s.standby())}, nil
+// A standby answers as late as the caller's deadline allows, since a sidecar logs each answer and asks again at once.
+func (s identityServer) Probe(ctx context.Context, _ *csi.ProbeRequest) (*csi.ProbeResponse, error) {
+	if deadline, limited := ctx.Deadline(); limited && isStandby(s.active) {
+		select {
+		case <-s.active:
+		case <-s.stopping:
+		case <-ctx.Done():
+		case <-time.After(time.Until(deadline) - probeMargin):
+		}
+	}
+	return &csi.ProbeResponse{Ready: wrapperspb.Bool(!isStandby(s.active))}, nil
+}
+
+// probeMargin is left for the answer to reach its caller.
+const probeMargin = 2 * time.Second
+
+func isStandby(active <-chan struct{}) bool {
+	select {
+	case <-active:
+		return false
+	default:
+		return active != nil
+	}
 }

@@ -163,6 +163,10 @@ func readText(into *string, value string) (string, error) {
 	return value, nil
 }
 
+func readEncryptionType(into *azure.Encryption, value string) (string, error) {
+	return readChoice(&into.Type, value, "EncryptionAtRestWithCustomerKey", "EncryptionAtRestWithPlatformAndCustomerKeys", "EncryptionAtRestWithPlatformKey")
+}
+
 func readNetworkPolicy(into *azure.NetworkAccess, value string) (string, error) {
 	return readChoice(&into.Policy, value, "AllowAll", "AllowPrivate", "DenyAll")
 }

@@ -35,6 +35,8 @@ var snapshotParameters = []parameter[snapshotClass]{
 	{name: "networkAccessPolicy", read: func(c *snapshotClass, v string) (string, error) { return readNetworkPolicy(&c.Network, v) }},
 	{name: "publicNetworkAccess", read: func(c *snapshotClass, v string) (string, error) { return readPublicAccess(&c.Network, v) }},
 	{name: "diskAccessID", read: func(c *snapshotClass, v string) (string, error) { return readResourceID(&c.Network.DiskAccessID, v) }},
+	{name: "diskEncryptionSetID", read: func(c *snapshotClass, v string) (string, error) { return readResourceID(&c.Encryption.SetID, v) }},
+	{name: "diskEncryptionType", read: func(c *snapshotClass, v string) (string, error) { return readEncryptionType(&c.Encryption, v) }},
 	{name: "userAgent", read: func(c *snapshotClass, v string) (string, error) { return readText(&c.userAgent, v) }},
 }
 

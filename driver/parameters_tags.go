@@ -24,8 +24,8 @@ type metadata struct{ key, tag, template string }
 var (
 	volumeMetadata = []metadata{
 		{keyPVName, tags.VolumeName, "${pv.metadata.name}"},
-		{sidecarPrefix + "pvc/name", "kubernetes.io-created-for-pvc-name", "${pvc.metadata.name}"},
-		{sidecarPrefix + "pvc/namespace", "kubernetes.io-created-for-pvc-namespace", "${pvc.metadata.namespace}"},
+		{sidecarPrefix + "pvc/name", tags.ClaimName, "${pvc.metadata.name}"},
+		{sidecarPrefix + "pvc/namespace", tags.ClaimNamespace, "${pvc.metadata.namespace}"},
 	}
 	snapshotMetadata = []metadata{
 		{key: sidecarPrefix + "volumesnapshot/name", tag: "kubernetes.io-created-for-snapshot-name"},

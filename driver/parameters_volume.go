@@ -74,10 +74,8 @@ var volumeParameters = []parameter[volumeClass]{
 		return readBool(c.PerformancePlus, v)
 	}},
 	{name: "writeAcceleratorEnabled", read: func(c *volumeClass, v string) (string, error) { return readBool(&c.WriteAccelerator, v) }},
-	{name: "diskEncryptionSetID", read: func(c *volumeClass, v string) (string, error) { return readResourceID(&c.EncryptionSetID, v) }},
-	{name: "diskEncryptionType", read: func(c *volumeClass, v string) (string, error) {
-		return readChoice(&c.EncryptionType, v, "EncryptionAtRestWithCustomerKey", "EncryptionAtRestWithPlatformAndCustomerKeys", "EncryptionAtRestWithPlatformKey")
-	}},
+	{name: "diskEncryptionSetID", read: func(c *volumeClass, v string) (string, error) { return readResourceID(&c.Encryption.SetID, v) }},
+	{name: "diskEncryptionType", read: func(c *volumeClass, v string) (string, error) { return readEncryptionType(&c.Encryption, v) }},
 	{name: "networkAccessPolicy", read: func(c *volumeClass, v string) (string, error) { return readNetworkPolicy(&c.Network, v) }},
 	{name: "publicNetworkAccess", read: func(c *volumeClass, v string) (string, error) { return readPublicAccess(&c.Network, v) }},
 	{name: "diskAccessID", read: func(c *volumeClass, v string) (string, error) { return readResourceID(&c.Network.DiskAccessID, v) }},
@@ -155,8 +153,8 @@ func fixedSettingsOf(disk azure.Disk) map[string]string {
 		"maxShares":               strconv.Itoa(int(max(disk.MaxShares, 1))),
 		"enablePerformancePlus":   strconv.FormatBool(disk.PerformancePlus != nil && *disk.PerformancePlus),
 		"writeAcceleratorEnabled": cmp.Or(accelerated, "false"),
-		"diskEncryptionSetID":     disk.EncryptionSetID, "diskEncryptionType": disk.EncryptionType,
-		"networkAccessPolicy": disk.NetworkAccessPolicy, "publicNetworkAccess": disk.PublicNetworkAccess, "diskAccessID": disk.DiskAccessID,
+		"diskEncryptionSetID":     disk.Encryption.SetID, "diskEncryptionType": disk.Encryption.Type,
+		"networkAccessPolicy": disk.Network.Policy, "publicNetworkAccess": disk.Network.Public, "diskAccessID": disk.Network.DiskAccessID,
 	}
 }
 

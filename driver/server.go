@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -38,11 +39,15 @@ type ServerConfig struct {
 	// Either may be nil.
 	Controller *Controller
 	Node       *Node
+	// StartController, if set in place of Controller, is called at each controller call until it succeeds.
+	StartController func() (*Controller, error)
 	// ControllerError, if set, answers every controller call that would need Azure.
 	ControllerError error
 	// Active, if set, is closed when this replica may act. Until then it is a
 	// standby: Probe says not ready, which makes the sidecars wait, and controller calls are refused.
 	Active <-chan struct{}
+	// Stopping, if set, is closed when the server is about to stop.
+	Stopping <-chan struct{}
 
 	// Subscription and ResourceGroup label the metrics that older dashboards use.
 	Subscription, ResourceGroup string
@@ -52,18 +57,9 @@ type ServerConfig struct {
 	RecordCall func(method string, err error, took time.Duration)
 }
 
-func (c ServerConfig) standby() bool {
-	select {
-	case <-c.Active:
-		return false
-	default:
-		return c.Active != nil
-	}
-}
-
 // whyNoAzure is nil if this server may call Azure.
 func (c ServerConfig) whyNoAzure() error {
-	if c.standby() {
+	if isStandby(c.Active) {
 		return fault.Unavailable.Errorf("this controller is a standby; another replica holds the Lease")
 	}
 	return c.ControllerError
@@ -73,16 +69,19 @@ func (c ServerConfig) whyNoAzure() error {
 func NewServer(config ServerConfig, options ...grpc.ServerOption) *grpc.Server {
 	config.DriverName = cmp.Or(config.DriverName, DefaultName)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	if config.StartController != nil {
+		config.Controller = new(Controller)
+	}
 	calls := &interceptor{config: config, metrics: newOperationMetrics(config)}
 	server := grpc.NewServer(append(options, grpc.ChainUnaryInterceptor(calls.intercept), grpc.ChainStreamInterceptor(calls.interceptStream))...)
 	csi.RegisterIdentityServer(server, identityServer{
-		name: config.DriverName, version: config.Version, standby: config.standby,
+		name: config.DriverName, version: config.Version, active: config.Active, stopping: config.Stopping,
 		offlineExpansionOnly: config.OfflineExpansionOnly, snapshotMetadata: config.SnapshotMetadata,
 	})
 	if config.Controller != nil && !config.SnapshotMetadataOnly {
 		csi.RegisterControllerServer(server, config.Controller)
 	}
-	if config.Controller != nil && config.SnapshotMetadata {
+	if config.Controller != nil && config.SnapshotMetadata && config.StartController == nil {
 		csi.RegisterSnapshotMetadataServer(server, metadataServer{controller: config.Controller})
 	}
 	if config.Node != nil {
@@ -95,6 +94,28 @@ func NewServer(config ServerConfig, options ...grpc.ServerOption) *grpc.Server {
 type interceptor struct {
 	config  ServerConfig
 	metrics *operationMetrics
+
+	starting sync.Mutex
+	started  bool
+}
+
+// admit decides whether a call reaches the controller service.
+func (i *interceptor) admit(method string) error {
+	if start := i.config.StartController; start != nil {
+		i.starting.Lock()
+		defer i.starting.Unlock()
+		if !i.started {
+			controller, err := start()
+			if err != nil {
+				return err
+			}
+			i.config.Controller.config, i.started = controller.config, true
+		}
+	}
+	if method == "ControllerGetCapabilities" {
+		return nil
+	}
+	return i.config.whyNoAzure()
 }
 
 func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
@@ -107,8 +128,8 @@ func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 		i.metrics.observe(op, time.Since(began), err == nil)
 		err = i.finish(ctx, info.FullMethod, req, reply, err, time.Since(began))
 	}()
-	if needsAzure := strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") && method != "ControllerGetCapabilities"; needsAzure {
-		if err := i.config.whyNoAzure(); err != nil {
+	if strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") {
+		if err := i.admit(method); err != nil {
 			return nil, err
 		}
 	}

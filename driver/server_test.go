@@ -1,9 +1,12 @@
 package driver
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 )
@@ -27,4 +30,26 @@ func TestALoggedRequestHoldsNoSecret(t *testing.T) {
 			t.Errorf("%s lacks %s", text, kept)
 		}
 	}
+}
+
+func TestAStandbyHoldsAProbeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		active := make(chan struct{})
+		time.AfterFunc(time.Hour, func() { close(active) })
+		began, probes := time.Now(), 0
+		for ready := false; !ready; probes++ {
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+			reply, err := identityServer{active: active}.Probe(ctx, &csi.ProbeRequest{})
+			if ready = reply.GetReady().GetValue(); err != nil || ctx.Err() != nil {
+				t.Fatalf("a probe failed, which ends a sidecar: %v, %v", err, ctx.Err())
+			}
+			cancel()
+			if !ready {
+				time.Sleep(time.Second)
+			}
+		}
+		if probes > 40 || time.Since(began) > time.Hour+time.Second {
+			t.Errorf("%d probes, and ready after %v", probes, time.Since(began))
+		}
+	})
 }

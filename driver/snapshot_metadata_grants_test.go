@@ -241,3 +241,16 @@ func TestFaultsLeaveNoGrantOpenAndARetrySucceeds(t *testing.T) {
 		})
 	}
 }
+
+func TestARevocationOutlastsALongThrottle(t *testing.T) {
+	inBlockLab(t, harshGrants, func(l *blockLab) {
+		snapshot := l.disk(smallDisk).snapshot("backup")
+		throttle := l.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.RevokeAccess}, Effect: sim.Refuse{Status: 429}})
+		l.list(blockQuery{target: snapshot})
+		time.Sleep(7 * time.Minute)
+		throttle.Remove()
+		time.Sleep(2 * time.Minute)
+		// Azure would still count it as exported.
+		l.list(blockQuery{target: snapshot})
+	})
+}

@@ -36,8 +36,8 @@ type Attachment struct {
 
 // Attach returns once the volume is on the node. If it is there already, nothing is written.
 func (a *Attacher) Attach(ctx context.Context, want AttachRequest) (Attachment, error) {
-	what := "the attach to node " + strings.ToLower(want.Node)
-	attachment, err := change(ctx, a, want.Volume, what, func(ctx context.Context) (Attachment, error) {
+	op := inflight.Op{What: "the attach to node " + strings.ToLower(want.Node)}
+	attachment, err := change(ctx, a, want.Volume, op, func(ctx context.Context) (Attachment, error) {
 		return withMember(ctx, a.members, want.Node, true, func(member Member) (Attachment, error) { return a.attach(ctx, member, want) })
 	})
 	if err != nil {
@@ -83,6 +83,9 @@ func (a *Attacher) attach(ctx context.Context, member Member, want AttachRequest
 // diskToAttach is an attach's first read of its disk. Among thousands of attaches, the orchestrator
 // hands each over long after it was asked for, and a list may have shown the disk meanwhile.
 func (a *Attacher) diskToAttach(ctx context.Context, want AttachRequest) (diskFacts, error) {
+	if disk, isNew := a.client.NewDisk(want.Volume.Disk); isNew && len(disk.Holders) == 0 {
+		return diskFacts{Disk: disk, read: true}, nil
+	}
 	if a.cluster == nil {
 		return a.attachableDisk(ctx, want.Volume)
 	}

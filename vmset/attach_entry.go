@@ -19,7 +19,7 @@ func entryFor(r *request, vm azure.VM, lun int) azure.DataDisk {
 	entry.Volume.Disk = r.disk.ID
 	entry.Caching = cachingFor(r.disk.Disk, r.caching)
 	entry.WriteAccelerator = strings.EqualFold(accelerated, "true")
-	entry.EncryptionSetID = cmp.Or(r.disk.EncryptionSetID, vm.OSDiskEncryptionSetID)
+	entry.EncryptionSetID = cmp.Or(r.disk.Encryption.SetID, vm.OSDiskEncryptionSetID)
 	return entry
 }
 

@@ -35,8 +35,9 @@ type Config struct {
 	// Changes keeps changes to one disk apart. It is shared with whatever else changes disks,
 	// and must be closed before the Attacher.
 	Changes *inflight.Set
-	// Cluster and Events may be nil.
+	// Cluster, Users and Events may be nil.
 	Cluster cluster.View
+	Users   cluster.Users
 	Events  cluster.Recorder
 	// DetachBackoff defaults to DefaultBackoff.
 	DetachBackoff Backoff
@@ -85,6 +86,7 @@ func (s *shared) recordThrottle(node string) {
 type Attacher struct {
 	*shared
 	members *Membership
+	users   cluster.Users
 	changes *inflight.Set
 
 	lifetime context.Context
@@ -113,6 +115,7 @@ func NewAttacher(config Config) *Attacher {
 			placements: &placements{recent: map[string]map[string]placement{}},
 		},
 		members: config.Membership,
+		users:   config.Users,
 		changes: config.Changes,
 		queues:  map[string]*queue{},
 	}
@@ -175,8 +178,8 @@ func (a *Attacher) park(key string, q *queue) bool {
 }
 
 // change runs work as the one changing operation on a volume. A retry joins it while it lasts.
-func change[T any](ctx context.Context, a *Attacher, volume azure.Volume, what string, work func(context.Context) (T, error)) (T, error) {
-	op := inflight.Op{Key: volume.Key(), What: what, Wait: otherChangeTimeout}
+func change[T any](ctx context.Context, a *Attacher, volume azure.Volume, op inflight.Op, work func(context.Context) (T, error)) (T, error) {
+	op.Key, op.Wait = volume.Key(), otherChangeTimeout
 	return inflight.Do(azure.WithPriority(ctx, azure.Urgent), a.changes, op, func(ctx context.Context) (T, error) {
 		defer a.metrics.track()()
 		return work(ctx)

@@ -10,12 +10,23 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Detach returns once the volume is not on the node. Its other holders are left alone.
 func (a *Attacher) Detach(ctx context.Context, volume azure.Volume, node string) error {
-	_, err := change(ctx, a, volume, "the detach from node "+strings.ToLower(node), func(ctx context.Context) (struct{}, error) {
+	return a.DetachAs(ctx, volume, volume.String(), node)
+}
+
+// DetachAs ends the attachment that names the volume by this handle. The volume stays if another attachment has it on that node.
+func (a *Attacher) DetachAs(ctx context.Context, volume azure.Volume, handle, node string) error {
+	// Each spelling has an attachment of its own, so one's answer is not the other's.
+	op := inflight.Op{What: "the detach from node " + strings.ToLower(node), Args: handle}
+	_, err := change(ctx, a, volume, op, func(ctx context.Context) (struct{}, error) {
+		if stays, err := a.staysOn(ctx, volume, handle, node); stays || err != nil {
+			return struct{}{}, err
+		}
 		return struct{}{}, a.detach(ctx, volume, node)
 	})
 	if err != nil {
@@ -113,14 +124,18 @@ func (a *Attacher) checkOtherNode(ctx context.Context, holder azure.VM, node str
 
 // DetachEverywhere returns once the volume is on no node of this cluster. A VM outside it keeps the disk.
 func (a *Attacher) DetachEverywhere(ctx context.Context, volume azure.Volume) error {
-	_, err := change(ctx, a, volume, "the detach from every node", func(ctx context.Context) ([]struct{}, error) {
+	_, err := change(ctx, a, volume, inflight.Op{What: "the detach from every node"}, func(ctx context.Context) ([]struct{}, error) {
 		members, err := a.possibleHolders(ctx, volume)
 		if err != nil {
 			return nil, err
 		}
 		// One at a time: Azure mishandles two changes to a shared disk at once.
 		for _, member := range members {
-			if err := a.detachFrom(ctx, member, volume); err != nil && !isGone(err) {
+			stays, err := a.staysOn(ctx, volume, volume.String(), member.Node)
+			if err == nil && !stays {
+				err = a.detachFrom(ctx, member, volume)
+			}
+			if err != nil && !isGone(err) {
 				return nil, fmt.Errorf("node %q: %w", member.Node, err)
 			}
 		}

@@ -195,7 +195,7 @@ func deniesVMLinks(failure *azure.Error) bool {
 // deniesInheritedKeys reports a missing right on the OS disk's key set, which every disk with none of its own inherits.
 func deniesInheritedKeys(failure *azure.Error, vm azure.VM, requests []*request) bool {
 	return namesKeysOf(failure, vm) &&
-		!slices.ContainsFunc(requests, func(r *request) bool { return r.goal() != attached || r.disk.EncryptionSetID != "" })
+		!slices.ContainsFunc(requests, func(r *request) bool { return r.goal() != attached || r.disk.Encryption.SetID != "" })
 }
 
 func namesKeysOf(failure *azure.Error, vm azure.VM) bool {
@@ -205,7 +205,7 @@ func namesKeysOf(failure *azure.Error, vm azure.VM) bool {
 // namedIn returns the requests whose disk, or whose disk's key set, the failure mentions.
 func namedIn(failure *azure.Error, requests []*request) []*request {
 	return matching(requests, func(r *request) bool {
-		return failure.Names(r.volume.Name()) || (r.disk.EncryptionSetID != "" && failure.Names(path.Base(r.disk.EncryptionSetID)))
+		return failure.Names(r.volume.Name()) || (r.disk.Encryption.SetID != "" && failure.Names(path.Base(r.disk.Encryption.SetID)))
 	})
 }
 

@@ -180,7 +180,7 @@ func TestSuspects(t *testing.T) {
 		"all":            {azure.Error{}, attaches, "a b c", false},
 		"the named":      {azure.Error{Message: "Disk 'b' is odd."}, attaches, "b", true},
 		"two named":      {azure.Error{Message: "Disks a, c"}, attaches, "a c", false},
-		"by its key set": {azure.Error{Target: "/x/keys"}, func(s *scene) { attaches(s); s.requests[2].disk.EncryptionSetID = "/y/keys" }, "c", true},
+		"by its key set": {azure.Error{Target: "/x/keys"}, func(s *scene) { attaches(s); s.requests[2].disk.Encryption.SetID = "/y/keys" }, "c", true},
 		"all that are stuck": {azure.Error{Accepted: true}, func(s *scene) {
 			for _, name := range []string{"a", "b"} {
 				s.stuck(name, time.Second)

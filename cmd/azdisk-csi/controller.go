@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -16,8 +17,7 @@ import (
 )
 
 func (p *process) runController(ctx context.Context) error {
-	source := p.configSource()
-	cloud, err := source.Load(ctx)
+	cloud, client, err := p.connectAzure(ctx)
 	if errors.Is(err, config.ErrNotFound) && p.allowEmptyConfig {
 		p.log.Warn("every call that needs Azure will be refused", "reason", err)
 		return p.serveCSI(ctx, driver.ServerConfig{
@@ -28,30 +28,72 @@ func (p *process) runController(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer client.Close()
+	if p.disks.snapshotMetadataOnly {
+		return p.runSnapshotMetadata(ctx, cloud, client)
+	}
+	// The process ends to hand over, as it does when it loses the Lease. It comes back as a standby.
+	ctx, handOver := context.WithCancel(ctx)
+	defer handOver()
+	service, leader, stop := p.startController(ctx, cloud, client, handOver)
+	defer leader.release()
+	return p.serveCSI(ctx, driver.ServerConfig{
+		Controller: service, Active: leader.active, Subscription: cloud.SubscriptionID, ResourceGroup: cloud.ResourceGroup,
+	}, leader.lost, stop)
+}
+
+// controllerOnDemand serves installers that give --nodeid to the controller too. Until start is called, nothing is loaded.
+func (p *process) controllerOnDemand(ctx context.Context) (start func() (*driver.Controller, error), stop func()) {
+	var stopStarted atomic.Pointer[func()]
+	start = func() (*driver.Controller, error) {
+		cloud, client, err := p.connectAzure(ctx)
+		if err != nil {
+			return nil, fault.Precondition.Errorf("this plugin has --nodeid, and cannot also be a controller: %w", err)
+		}
+		service, _, stopWork := p.startController(ctx, cloud, client, nil)
+		stopStarted.Store(new(func() { stopWork(); client.Close() }))
+		return service, nil
+	}
+	return start, func() {
+		if stop := stopStarted.Load(); stop != nil {
+			(*stop)()
+		}
+	}
+}
+
+func (p *process) connectAzure(ctx context.Context) (*config.Config, *azure.Client, error) {
+	source := p.configSource()
+	cloud, err := source.Load(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	p.log.Info("read the cloud configuration", "from", cloud.Origin, "resourceGroup", cloud.ResourceGroup, "location", cloud.Location)
 	for _, warning := range cloud.Warnings {
 		p.log.Warn(warning)
 	}
 	client, err := p.azureClient(cloud, source)
-	if err != nil {
-		return err
+	if err == nil {
+		client.WatchReachability(plugin.NodeGroups(cloud)[0])
 	}
-	defer client.Close()
-	client.WatchReachability(plugin.NodeGroups(cloud)[0])
-	if p.disks.snapshotMetadataOnly {
-		return p.runSnapshotMetadata(ctx, cloud, client)
-	}
+	return cloud, client, err
+}
 
+// startController also competes for the Lease, if there is to be one.
+func (p *process) startController(ctx context.Context, cloud *config.Config, client *azure.Client, handOver func()) (_ *driver.Controller, _ leadership, stop func()) {
 	// The watches outlive the signal, for the calls that are still running.
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWatching()
 	controller, loops := p.newController(watching, cloud, client)
+	if p.leaderElection && p.podName != "" {
+		loops = append(loops, func(ctx context.Context) {
+			if container, found := p.kube.AwaitCrippled(ctx, p.leaseNamespace, p.podName); found {
+				p.log.Error("handing over to a standby, since a container of this pod stays down", "container", container)
+				handOver()
+			}
+		})
+	}
 	leader := p.startLeaderElection(ctx, controller.Attacher.TakeOver)
-	defer leader.release()
 	stopLoops := leader.runWhileActive(ctx, loops)
-	return p.serveCSI(ctx, driver.ServerConfig{
-		Controller: controller.Service, Active: leader.active, Subscription: cloud.SubscriptionID, ResourceGroup: cloud.ResourceGroup,
-	}, leader.lost, func() { stopLoops(); controller.Close() })
+	return controller.Service, leader, func() { stopLoops(); controller.Close(); stopWatching() }
 }
 
 func (p *process) configSource() *config.Source {
@@ -97,12 +139,13 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 	var loops []loop
 	if p.kube != nil {
 		watcher := p.kube.Watch(ctx)
-		parts.Cluster, parts.Placements, parts.Labels, parts.Events = watcher, watcher, p.kube, p.kube.Recorder(ctx)
+		parts.Cluster, parts.Users, parts.Placements, parts.Labels, parts.Events = watcher, watcher, watcher, p.kube, p.kube.Recorder(ctx)
 		if fencer := p.newFencer(client, watcher, parts.Events); fencer != nil {
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)
 		}
 	}
 	controller := plugin.NewController(parts)
+	loops = append(loops, controller.Disks.SweepSteps)
 	if p.kube != nil && p.watch.interval > 0 {
 		loops = append(loops, func(ctx context.Context) { controller.Health.Run(ctx, p.watch.interval) })
 	}

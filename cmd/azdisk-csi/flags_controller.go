@@ -16,6 +16,7 @@ type controllerFlags struct {
 
 	leaderElection bool
 	leaseNamespace string
+	podName        string
 
 	trafficManager     bool
 	trafficManagerPort int
@@ -33,6 +34,7 @@ func (f *controllerFlags) register(fs *flag.FlagSet) {
 	fs.BoolVar(&f.allowEmptyConfig, "allow-empty-cloud-config", true, "start with no cloud configuration, and refuse each call that needs one")
 	fs.BoolVar(&f.leaderElection, "leader-election", false, "serve only while holding the driver's Lease")
 	fs.StringVar(&f.leaseNamespace, "leader-election-namespace", "kube-system", "namespace of that Lease")
+	fs.StringVar(&f.podName, "leader-election-pod", "", "name of this pod, in that namespace; it hands the Lease over when one of its containers stays down")
 	fs.BoolVar(&f.trafficManager, "enable-traffic-manager", false, "send Azure requests through a proxy on localhost")
 	fs.IntVar(&f.trafficManagerPort, "traffic-manager-port", 7788, "port of that proxy")
 	fs.IntVar(&f.listingAgeSeconds, "vmss-cache-ttl-seconds", -1, "seconds for which a listing of VMs serves look-ups; if not positive, the cloud configuration decides")

@@ -101,7 +101,7 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 		return err
 	}
 	defer stopHTTP()
-	if opts.nodeID != "" {
+	if opts.nodeID != "" && !opts.leaderElection {
 		return p.runNode(ctx)
 	}
 	return p.runController(ctx)

@@ -8,7 +8,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
 
-// runNode serves the node service. It never reads the cloud configuration: a node holds no Azure credentials.
+// runNode serves the node service. A node holds no Azure credentials: only a controller call has it look for any.
 func (p *process) runNode(ctx context.Context) error {
 	options, err := p.node.options(p.driverName)
 	if err != nil {
@@ -34,5 +34,6 @@ func (p *process) runNode(ctx context.Context) error {
 	if p.watch.interval > 0 {
 		go node.WatchVolumes(ctx, p.watch.interval, records)
 	}
-	return p.serveCSI(ctx, driver.ServerConfig{Node: node.Service}, nil, node.Close)
+	startController, stopController := p.controllerOnDemand(ctx)
+	return p.serveCSI(ctx, driver.ServerConfig{Node: node.Service, StartController: startController}, nil, func() { node.Close(); stopController() })
 }

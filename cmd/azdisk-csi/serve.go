@@ -40,7 +40,8 @@ func (p *process) serveCSI(ctx context.Context, config driver.ServerConfig, lost
 	}
 	config.DriverName, config.Version, config.Logger, config.Metrics = p.driverName, release.Version(version), p.log, p.metrics
 	config.OfflineExpansionOnly, config.SnapshotMetadata = !p.disks.onlineResize, p.disks.snapshotMetadata || p.disks.snapshotMetadataOnly
-	config.RecordCall = p.calls.RecordMetrics
+	stopping := make(chan struct{})
+	config.RecordCall, config.Stopping = p.calls.RecordMetrics, stopping
 	server := driver.NewServer(config, tracing...)
 	failed, drained := make(chan error, 1), make(chan struct{})
 	go func() { failed <- server.Serve(listener) }()
@@ -53,6 +54,7 @@ func (p *process) serveCSI(ctx context.Context, config driver.ServerConfig, lost
 	case <-ctx.Done():
 	}
 	p.log.Info("stopping")
+	close(stopping)
 	go func() {
 		server.GracefulStop()
 		close(drained)

@@ -51,6 +51,7 @@ metadata:
     app.kubernetes.io/instance: azdisk
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
@@ -427,11 +428,13 @@ spec:
             - --metrics-address=:29604
             - --leader-election
             - --leader-election-namespace=kube-system
+            - --leader-election-pod=$(POD_NAME)
             - --cloud-config-secret-name=azure-cloud-provider
             - --cloud-config-secret-namespace=kube-system
             - --allow-empty-cloud-config=false
             - --health-check-interval=30s
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: AZURE_CREDENTIAL_FILE, value: "/etc/kubernetes/azure.json"}
           ports:
             - {name: metrics, containerPort: 29604}

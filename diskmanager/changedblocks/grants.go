@@ -247,7 +247,8 @@ func (g *grants) request(wanted azure.Snapshot) (azure.Export, error) {
 	return export, nil
 }
 
-// revoke tries until the grant has expired by itself. It calls failed after each failure.
+// revoke gives up only on a lasting refusal, and not before the grant has expired: Azure may count a snapshot
+// as exported even after that. It calls failed after each failure.
 func (g *grants) revoke(held *grant, failed func()) {
 	id := held.snapshot.ID
 	for gap := firstRevokeGap; ; gap = min(2*gap, lastRevokeGap) {
@@ -261,7 +262,7 @@ func (g *grants) revoke(held *grant, failed func()) {
 		expiry := held.since.Add(grantLifetime)
 		g.log.Warn("a snapshot's export may still be open", "snapshot", id.String(), "expires", expiry, "error", err)
 		failed()
-		if time.Now().After(expiry) || pause.For(g.revoking, gap) != nil {
+		if (time.Now().After(expiry) && !reason.Of(err).Transient()) || pause.For(g.revoking, gap) != nil {
 			return
 		}
 	}

@@ -70,12 +70,12 @@ func whyNoExport(s azure.Snapshot) string {
 		return fmt.Sprintf("with %d-byte sectors Azure exports it as VHDX, whose offsets are not known to be the volume's; "+
 			"create such volumes with logicalSectorSize 512", s.LogicalSectorSize)
 	case strings.EqualFold(s.Network.Policy, "DenyAll"):
-		return "its networkAccessPolicy DenyAll blocks export; allow it in the snapshot class"
+		return "its networkAccessPolicy DenyAll blocks export; set networkAccessPolicy in the snapshot class, or it is that of the disk"
 	case strings.EqualFold(s.Network.Public, "Disabled") && s.Network.DiskAccessID == "":
-		return "its publicNetworkAccess is Disabled and it has no private endpoint; set diskAccessID in the snapshot class"
+		return "its publicNetworkAccess is Disabled and it has no private endpoint; set diskAccessID, or publicNetworkAccess Enabled, in the snapshot class"
 	case s.DataAccessAuthMode != "" && !strings.EqualFold(s.DataAccessAuthMode, "None"):
 		return fmt.Sprintf("its dataAccessAuthMode %s asks for a sign-in to the storage service, which the driver does not make; "+
-			"leave that out of the snapshot class", s.DataAccessAuthMode)
+			"set it to None in the snapshot class", s.DataAccessAuthMode)
 	}
 	return ""
 }

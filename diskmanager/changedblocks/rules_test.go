@@ -57,10 +57,10 @@ func TestOnlyABlobWithTheVolumesOffsetsIsListed(t *testing.T) {
 	}{
 		"plain":              {azure.Snapshot{}, true},
 		"4096-byte sectors":  {azure.Snapshot{LogicalSectorSize: 4096}, false},
-		"closed":             {azure.Snapshot{Network: azure.NetworkAccess{Policy: "DenyAll"}}, false},
-		"private":            {azure.Snapshot{Network: azure.NetworkAccess{Public: "Disabled"}}, false},
-		"a private endpoint": {azure.Snapshot{Network: azure.NetworkAccess{Public: "Disabled", DiskAccessID: "access"}}, true},
-		"needs a sign-in":    {azure.Snapshot{DataAccessAuthMode: "AzureActiveDirectory"}, false},
+		"closed":             {azure.Snapshot{Protection: azure.Protection{Network: azure.NetworkAccess{Policy: "DenyAll"}}}, false},
+		"private":            {azure.Snapshot{Protection: azure.Protection{Network: azure.NetworkAccess{Public: "Disabled"}}}, false},
+		"a private endpoint": {azure.Snapshot{Protection: azure.Protection{Network: azure.NetworkAccess{Public: "Disabled", DiskAccessID: "access"}}}, true},
+		"needs a sign-in":    {azure.Snapshot{Protection: azure.Protection{DataAccessAuthMode: "AzureActiveDirectory"}}, false},
 	} {
 		if obstacle := whyNoExport(test.snapshot); (obstacle == "") != test.exportable {
 			t.Errorf("%s: got %q", name, obstacle)

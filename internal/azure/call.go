@@ -155,6 +155,11 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 		}
 	}
 	defer permit.Release()
+	if current.api.class != classRead {
+		if err := recheckIfLate(ctx); err != nil {
+			return nil, err
+		}
+	}
 
 	attemptCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -87,6 +87,7 @@ type Client struct {
 
 	observer atomic.Pointer[Observer]
 
+	newDisks      newDisks
 	diskReads     *racer[armcompute.Disk, Disk]
 	vmReads       *racer[armcompute.VirtualMachine, VM]
 	instanceReads *racer[armcompute.VirtualMachineScaleSetVM, VM]

@@ -31,13 +31,9 @@ type Disk struct {
 	IOPS      int64
 	MBps      int64
 	// LogicalSectorSize is 0 unless the SKU offers a choice.
-	LogicalSectorSize   int32
-	EncryptionSetID     string
-	NetworkAccessPolicy string
-	PublicNetworkAccess string
-	DiskAccessID        string
-	EncryptionType      string
-	EdgeZone            ExtendedLocation
+	LogicalSectorSize int32
+	Protection
+	EdgeZone ExtendedLocation
 	// Tier is the performance tier, and PendingTier the one that it is changing to.
 	Tier, PendingTier string
 	Bursting          bool
@@ -94,6 +90,11 @@ func (c *Client) newDiskRacer() *racer[armcompute.Disk, Disk] {
 	}
 }
 
+// Disks lists the disks of a group.
+func (c *Client) Disks(ctx context.Context, group Group) iter.Seq2[Disk, error] {
+	return each(c.DiskPages(ctx, group))
+}
+
 // DiskPages lists the disks of a group, a page at a time. An error ends the sequence.
 func (c *Client) DiskPages(ctx context.Context, group Group) iter.Seq2[Page[Disk], error] {
 	return pages(ctx, c, c.diskListing(ID{Group: group}), diskFromSDK)
@@ -113,35 +114,31 @@ func diskFromSDK(sdk *armcompute.Disk) (Disk, error) {
 	}
 	properties, creation := sdk.Properties, value(sdk.Properties.CreationData)
 	disk := Disk{
-		ID:                  id,
-		UniqueID:            value(properties.UniqueID),
-		State:               ProvisioningState(value(properties.ProvisioningState)),
-		Location:            NormalLocation(value(sdk.Location)),
-		Zone:                firstZone(sdk.Zones),
-		SKU:                 string(value(value(sdk.SKU).Name)),
-		SizeGiB:             value(properties.DiskSizeGB),
-		SizeBytes:           value(properties.DiskSizeBytes),
-		MaxShares:           max(value(properties.MaxShares), 1),
-		IOPS:                value(properties.DiskIOPSReadWrite),
-		MBps:                value(properties.DiskMBpsReadWrite),
-		LogicalSectorSize:   value(creation.LogicalSectorSize),
-		EncryptionSetID:     value(value(properties.Encryption).DiskEncryptionSetID),
-		NetworkAccessPolicy: string(value(properties.NetworkAccessPolicy)),
-		PublicNetworkAccess: string(value(properties.PublicNetworkAccess)),
-		DiskAccessID:        value(properties.DiskAccessID),
-		EncryptionType:      string(value(value(properties.Encryption).Type)),
-		EdgeZone:            edgeZoneFromSDK(sdk.ExtendedLocation),
-		Tier:                value(properties.Tier),
-		PendingTier:         value(value(properties.PropertyUpdatesInProgress).TargetTier),
-		Bursting:            value(properties.BurstingEnabled),
-		PerformancePlus:     creation.PerformancePlus,
-		Source:              sourceOf(creation),
-		CopyPercent:         properties.CompletionPercent,
-		OSDisk:              properties.OSType != nil,
-		CreateOption:        string(value(creation.CreateOption)),
-		Created:             value(properties.TimeCreated),
-		Tags:                plainTags(sdk.Tags),
-		DiskState:           string(value(properties.DiskState)),
+		ID:                id,
+		UniqueID:          value(properties.UniqueID),
+		State:             ProvisioningState(value(properties.ProvisioningState)),
+		Location:          NormalLocation(value(sdk.Location)),
+		Zone:              firstZone(sdk.Zones),
+		SKU:               string(value(value(sdk.SKU).Name)),
+		SizeGiB:           value(properties.DiskSizeGB),
+		SizeBytes:         value(properties.DiskSizeBytes),
+		MaxShares:         max(value(properties.MaxShares), 1),
+		IOPS:              value(properties.DiskIOPSReadWrite),
+		MBps:              value(properties.DiskMBpsReadWrite),
+		LogicalSectorSize: value(creation.LogicalSectorSize),
+		Protection:        protectionFromSDK(properties.Encryption, properties.NetworkAccessPolicy, properties.PublicNetworkAccess, properties.DiskAccessID, properties.DataAccessAuthMode),
+		EdgeZone:          edgeZoneFromSDK(sdk.ExtendedLocation),
+		Tier:              value(properties.Tier),
+		PendingTier:       value(value(properties.PropertyUpdatesInProgress).TargetTier),
+		Bursting:          value(properties.BurstingEnabled),
+		PerformancePlus:   creation.PerformancePlus,
+		Source:            sourceOf(creation),
+		CopyPercent:       properties.CompletionPercent,
+		OSDisk:            properties.OSType != nil,
+		CreateOption:      string(value(creation.CreateOption)),
+		Created:           value(properties.TimeCreated),
+		Tags:              plainTags(sdk.Tags),
+		DiskState:         string(value(properties.DiskState)),
 	}
 	for _, text := range append([]*string{sdk.ManagedBy}, sdk.ManagedByExtended...) {
 		if value(text) == "" {

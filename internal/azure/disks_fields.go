@@ -4,6 +4,35 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 )
 
+// Protection is what keeps a disk's or snapshot's data from others.
+type Protection struct {
+	Encryption Encryption
+	Network    NetworkAccess
+	// DataAccessAuthMode is "AzureActiveDirectory" if an export needs a sign-in as well as its URL.
+	DataAccessAuthMode string
+}
+
+func protectionFromSDK(encryption *armcompute.Encryption, policy *armcompute.NetworkAccessPolicy, public *armcompute.PublicNetworkAccess,
+	diskAccessID *string, authMode *armcompute.DataAccessAuthMode,
+) Protection {
+	return Protection{
+		Encryption:         Encryption{SetID: value(value(encryption).DiskEncryptionSetID), Type: string(value(value(encryption).Type))},
+		Network:            NetworkAccess{Policy: string(value(policy)), Public: string(value(public)), DiskAccessID: value(diskAccessID)},
+		DataAccessAuthMode: string(value(authMode)),
+	}
+}
+
+// Encryption says whose key encrypts the data at rest.
+type Encryption struct {
+	// SetID is the disk encryption set that holds a customer's key, or empty for the platform's.
+	SetID string
+	Type  string
+}
+
+func (e Encryption) toSDK() *armcompute.Encryption {
+	return optional(armcompute.Encryption{DiskEncryptionSetID: optional(e.SetID), Type: optional(armcompute.EncryptionType(e.Type))})
+}
+
 // NetworkAccess says from where a disk's or snapshot's data can be exported.
 type NetworkAccess struct {
 	// Policy is "AllowAll", "AllowPrivate" or "DenyAll".

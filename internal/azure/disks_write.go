@@ -28,7 +28,11 @@ func (c *Client) CreateDisk(ctx context.Context, disk Disk) (Disk, error) {
 	if err != nil {
 		return Disk{}, err
 	}
-	return c.finishedDisk(ctx, op)
+	created, err := c.finishedDisk(ctx, op)
+	if err == nil && disk.Source.IsZero() {
+		c.newDisks.add(created)
+	}
+	return created, err
 }
 
 // DiskPatch is a change to a disk. A zero field is left as it is.
@@ -115,9 +119,11 @@ func diskToSDK(disk Disk) armcompute.Disk {
 		DiskMBpsReadWrite:   optional(disk.MBps),
 		Tier:                optional(disk.Tier),
 		BurstingEnabled:     optional(disk.Bursting),
-		NetworkAccessPolicy: optional(armcompute.NetworkAccessPolicy(disk.NetworkAccessPolicy)),
-		PublicNetworkAccess: optional(armcompute.PublicNetworkAccess(disk.PublicNetworkAccess)),
-		DiskAccessID:        optional(disk.DiskAccessID),
+		NetworkAccessPolicy: optional(armcompute.NetworkAccessPolicy(disk.Network.Policy)),
+		PublicNetworkAccess: optional(armcompute.PublicNetworkAccess(disk.Network.Public)),
+		DiskAccessID:        optional(disk.Network.DiskAccessID),
+		DataAccessAuthMode:  optional(armcompute.DataAccessAuthMode(disk.DataAccessAuthMode)),
+		Encryption:          disk.Encryption.toSDK(),
 	}
 	if !disk.Source.IsZero() {
 		properties.CreationData.CreateOption = new(armcompute.DiskCreateOptionCopy)
@@ -125,9 +131,6 @@ func diskToSDK(disk Disk) armcompute.Disk {
 	}
 	if disk.MaxShares > 1 {
 		properties.MaxShares = &disk.MaxShares
-	}
-	if disk.EncryptionSetID != "" {
-		properties.Encryption = &armcompute.Encryption{DiskEncryptionSetID: &disk.EncryptionSetID, Type: optional(armcompute.EncryptionType(disk.EncryptionType))}
 	}
 	sdk := armcompute.Disk{
 		Location:         &disk.Location,

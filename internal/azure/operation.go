@@ -43,6 +43,7 @@ type Operation struct {
 func (c *Client) start(ctx context.Context, write *call, timing string, begin func(context.Context) error) (*Operation, error) {
 	err := begin(write.begin(ctx))
 	c.diskReads.outdate(write.resource)
+	c.newDisks.byKey.Delete(write.resource.Key())
 	resp := write.response
 	if resp == nil {
 		write.end()

@@ -42,10 +42,9 @@ type Snapshot struct {
 	// CopyPercent is nil if there is no background copy, or Azure does not say.
 	CopyPercent *float32
 	// CopyError says why the background copy failed.
-	CopyError          string
-	DataAccessAuthMode string
-	Network            NetworkAccess
-	Tags               map[string]string
+	CopyError string
+	Protection
+	Tags map[string]string
 	// UniqueID tells apart snapshots that have had the same name.
 	UniqueID string
 	// Family is shared by the incremental snapshots that Azure can compare.
@@ -132,14 +131,11 @@ func snapshotFromSDK(sdk *armcompute.Snapshot) (Snapshot, error) {
 		InstantAccessMinutes: value(creation.InstantAccessDurationMinutes),
 		AccessState:          string(value(properties.SnapshotAccessState)),
 		CopyPercent:          properties.CompletionPercent,
-		DataAccessAuthMode:   string(value(properties.DataAccessAuthMode)),
-		Network: NetworkAccess{
-			Policy: string(value(properties.NetworkAccessPolicy)), Public: string(value(properties.PublicNetworkAccess)), DiskAccessID: value(properties.DiskAccessID),
-		},
-		Tags:     plainTags(sdk.Tags),
-		UniqueID: value(properties.UniqueID),
-		Family:   value(properties.IncrementalSnapshotFamilyID),
-		Exported: strings.HasPrefix(strings.ToLower(string(value(properties.DiskState))), "activesas"),
+		Protection:           protectionFromSDK(properties.Encryption, properties.NetworkAccessPolicy, properties.PublicNetworkAccess, properties.DiskAccessID, properties.DataAccessAuthMode),
+		Tags:                 plainTags(sdk.Tags),
+		UniqueID:             value(properties.UniqueID),
+		Family:               value(properties.IncrementalSnapshotFamilyID),
+		Exported:             strings.HasPrefix(strings.ToLower(string(value(properties.DiskState))), "activesas"),
 	}
 	if failure := properties.CopyCompletionError; failure != nil {
 		snapshot.CopyError = presentable(string(value(failure.ErrorCode)) + ": " + value(failure.ErrorMessage))
@@ -163,6 +159,7 @@ func snapshotToSDK(snapshot Snapshot) armcompute.Snapshot {
 				InstantAccessDurationMinutes: optional(snapshot.InstantAccessMinutes),
 			},
 			Incremental:         &snapshot.Incremental,
+			Encryption:          snapshot.Encryption.toSDK(),
 			DataAccessAuthMode:  optional(armcompute.DataAccessAuthMode(snapshot.DataAccessAuthMode)),
 			NetworkAccessPolicy: optional(armcompute.NetworkAccessPolicy(snapshot.Network.Policy)),
 			PublicNetworkAccess: optional(armcompute.PublicNetworkAccess(snapshot.Network.Public)),

@@ -61,10 +61,11 @@ func Connect(opts Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newClient(config, opts)
+	return NewClient(config, opts)
 }
 
-func newClient(config *rest.Config, opts Options) (_ *Client, err error) {
+// NewClient is Connect for a caller that has the connection's settings.
+func NewClient(config *rest.Config, opts Options) (_ *Client, err error) {
 	config.UserAgent = opts.UserAgent
 	config.QPS = cmp.Or(opts.QPS, defaultQPS)
 	config.Burst = cmp.Or(opts.Burst, defaultBurst)

@@ -21,10 +21,7 @@ import (
 func LimitsAnnotation(driver string) string { return driver + "/limits" }
 
 func (c *Client) summarize(v *corev1.PersistentVolume) cluster.Volume {
-	volume := cluster.Volume{
-		ID: c.handle(&v.Spec), Name: v.Name,
-		Released: v.Status.Phase == corev1.VolumeReleased || v.Status.Phase == corev1.VolumeFailed,
-	}
+	volume := cluster.Volume{ID: c.handle(&v.Spec), Name: v.Name, Released: isReleased(v)}
 	if claim := v.Spec.ClaimRef; claim != nil {
 		volume.ClaimNamespace, volume.Claim = claim.Namespace, claim.Name
 	}

@@ -46,7 +46,7 @@ func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (l *link) client(t *testing.T) *Client {
-	client, err := newClient(&rest.Config{Host: "http://127.0.0.1", Transport: l}, Options{DriverName: fakekube.Driver})
+	client, err := NewClient(&rest.Config{Host: "http://127.0.0.1", Transport: l}, Options{DriverName: fakekube.Driver})
 	if err != nil {
 		t.Fatal(err)
 	}

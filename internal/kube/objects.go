@@ -1,10 +1,13 @@
 package kube
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -121,4 +124,51 @@ func AttachmentName(volume VolumeRef, node string) string {
 // LUNOf returns the LUN that an attachment tells its node to use, if it has one yet.
 func LUNOf(a *storagev1.VolumeAttachment) (lun int, ok bool) {
 	return cluster.ParseLUN(a.Status.AttachmentMetadata[cluster.LUNKey])
+}
+
+func isReleased(v *corev1.PersistentVolume) bool {
+	return v.Status.Phase == corev1.VolumeReleased || v.Status.Phase == corev1.VolumeFailed
+}
+
+// PodEnded reports whether all of a pod's containers have stopped for good.
+func PodEnded(p *corev1.Pod) bool {
+	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
+// PodStarted is false only for a pod that is plainly Pending, with no sandbox and no container.
+func PodStarted(p *corev1.Pod) bool {
+	hasContainer := func(c corev1.ContainerStatus) bool { return c.ContainerID != "" }
+	hasSandbox := func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
+	}
+	return p.Status.Phase != corev1.PodPending || slices.ContainsFunc(p.Status.Conditions, hasSandbox) ||
+		slices.ContainsFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses), hasContainer)
+}
+
+// ClaimsOf returns the names of the claims that a pod uses.
+func ClaimsOf(p *corev1.Pod) (claims []string) {
+	for _, volume := range p.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			claims = append(claims, volume.PersistentVolumeClaim.ClaimName)
+		} else if volume.Ephemeral != nil {
+			claims = append(claims, p.Name+"-"+volume.Name)
+		}
+	}
+	return claims
+}
+
+// SnapshotOf reads a VolumeSnapshotContent. One that was deleted stays live for as long as its VolumeSnapshot does.
+func SnapshotOf(content *unstructured.Unstructured) cluster.Reference {
+	_, released := content.GetAnnotations()["snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"]
+	return cluster.Reference{
+		Name:         content.GetName(),
+		Handle:       cmp.Or(textAt(content, "status", "snapshotHandle"), textAt(content, "spec", "source", "snapshotHandle")),
+		SourceVolume: textAt(content, "spec", "source", "volumeHandle"),
+		Live:         content.GetDeletionTimestamp() == nil || (!released && textAt(content, "spec", "volumeSnapshotRef", "uid") != ""),
+	}
+}
+
+func textAt(object *unstructured.Unstructured, path ...string) string {
+	text, _, _ := unstructured.NestedString(object.Object, path...)
+	return text
 }

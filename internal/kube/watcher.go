@@ -17,6 +17,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/inflight"
 )
 
 const (
@@ -37,15 +38,19 @@ type Watcher struct {
 	lifetime  context.Context
 	started   time.Time
 	nodeReads singleflight.Group
+
+	liveNodes  inflight.Fresh[*corev1.Node]
+	references inflight.Fresh[[]cluster.Reference]
 }
 
 var _ cluster.View = (*Watcher)(nil)
 
 // claim is an attachment that names a LUN, or waits for one.
 type claim struct {
-	// pending is the attachment's name if it has no LUN. Then only seen is set besides.
-	pending string
-	seen    time.Time
+	name string
+	// pending means that it has no LUN yet, and leaving that it is being deleted. seen is when it last changed.
+	pending, leaving bool
+	seen             time.Time
 
 	lun              int
 	node             string
@@ -95,13 +100,11 @@ func (c *Client) trimAttachment(a *storagev1.VolumeAttachment) (_ *claim, node s
 	if a.Spec.Attacher != c.driver {
 		return nil, ""
 	}
-	lun, ok := LUNOf(a)
-	if !ok {
-		return &claim{pending: a.Name, seen: time.Now()}, a.Spec.NodeName
-	}
+	lun, hasLUN := LUNOf(a)
 	trimmed := &claim{
 		lun: lun, node: a.Spec.NodeName, persistentVolume: ptr.Deref(a.Spec.Source.PersistentVolumeName, ""),
-		inForce: a.Status.Attached && a.DeletionTimestamp == nil, version: a.ResourceVersion,
+		inForce: hasLUN && a.Status.Attached && a.DeletionTimestamp == nil, version: a.ResourceVersion,
+		name: a.Name, pending: !hasLUN, leaving: a.DeletionTimestamp != nil, seen: time.Now(),
 	}
 	if trimmed.persistentVolume == "" {
 		trimmed.volumeID.Store(new(c.handle(a.Spec.Source.InlineVolumeSpec)))
@@ -161,7 +164,7 @@ func (w *Watcher) Claims(ctx context.Context, node string, skip func(lun int) bo
 	ctx, cancel = context.WithTimeout(ctx, volumeWait)
 	defer cancel()
 	wanted := slices.DeleteFunc(w.claims.onNode(strings.ToLower(node)), func(c *claim) bool {
-		return c.pending != "" || (skip != nil && skip(c.lun))
+		return c.pending || (skip != nil && skip(c.lun))
 	})
 	slices.SortFunc(wanted, func(a, b *claim) int { return a.lun - b.lun })
 	claims := make([]cluster.Claim, len(wanted))
@@ -173,17 +176,24 @@ func (w *Watcher) Claims(ctx context.Context, node string, skip func(lun int) bo
 	return claims, nil
 }
 
+// volumeOf is empty if the volume cannot be looked up.
 func (w *Watcher) volumeOf(ctx context.Context, c *claim) string {
-	if id := c.volumeID.Load(); id != nil {
-		return *id
-	}
-	id, err := w.client.handleOf(ctx, c.persistentVolume)
+	id, err := w.lookUp(ctx, c)
 	if err != nil {
 		w.client.log.Warn("Cannot tell which disk claims a LUN", "lun", c.lun, "error", err)
-		return ""
 	}
-	c.volumeID.Store(&id)
 	return id
+}
+
+func (w *Watcher) lookUp(ctx context.Context, c *claim) (string, error) {
+	if id := c.volumeID.Load(); id != nil {
+		return *id, nil
+	}
+	id, err := w.client.handleOf(ctx, c.persistentVolume)
+	if err == nil {
+		c.volumeID.Store(&id)
+	}
+	return id, err
 }
 
 func (c *Client) handleOf(ctx context.Context, persistentVolume string) (string, error) {
@@ -207,7 +217,7 @@ func (w *Watcher) AskedSince(node, volumeID string) (time.Time, bool) {
 	node = strings.ToLower(node)
 	name := w.client.attachmentName(volumeID, node)
 	for _, c := range w.claims.onNode(node) {
-		if c.pending == name {
+		if c.pending && c.name == name {
 			return c.seen, true
 		}
 	}

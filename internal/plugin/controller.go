@@ -28,6 +28,7 @@ type Options struct {
 
 	// These are nil without an orchestrator.
 	Cluster    cluster.View
+	Users      cluster.Users
 	Labels     diskmanager.Labels
 	Placements monitor.Cluster
 	Events     cluster.Recorder
@@ -67,13 +68,13 @@ func NewController(o Options) *Controller {
 		Client: o.Client, Cluster: o.Cluster, Groups: groups, Tags: o.Cloud.NodeTags, MaxAge: o.ListingAge, Logger: log, Metrics: o.Metrics,
 	})
 	c.Attacher = vmset.NewAttacher(vmset.Config{
-		Client: o.Client, Membership: c.Membership, Changes: c.changes, Cluster: o.Cluster, Events: o.Events,
+		Client: o.Client, Membership: c.Membership, Changes: c.changes, Cluster: o.Cluster, Users: o.Users, Events: o.Events,
 		DetachBackoff: o.DetachBackoff, ForceDetachAfter: o.ForceDetachAfter, BeforeDetach: o.BeforeDetach, Logger: log, Metrics: o.Metrics,
 	})
 	c.Disks = diskmanager.New(diskmanager.Config{
 		Options: o.Disks, Client: o.Client, Operations: c.changes, Home: groups[0], Location: o.Cloud.Location,
 		EdgeZone: azure.ExtendedLocation{Name: o.Cloud.ExtendedLocationName, Type: o.Cloud.ExtendedLocationType},
-		Nodes:    c.Membership, Labels: o.Labels, Recorder: o.Events, Logger: log,
+		Nodes:    c.Membership, Users: o.Users, Labels: o.Labels, Recorder: o.Events, Logger: log,
 	})
 	c.inventory = inventory.New(inventory.Config{
 		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], SweepGap: o.SweepGap, Logger: log,

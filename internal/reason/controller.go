@@ -22,6 +22,7 @@ var (
 	WrongZone      = define("WrongZone", fault.Precondition)
 	UnsupportedSKU = define("UnsupportedSKU", fault.Precondition)
 	DiskInUse      = define("DiskInUse", fault.Precondition)
+	StillMounted   = define("StillMounted", fault.Precondition)
 	DiskDeleting   = define("DiskDeleting", fault.Precondition)
 	VMGone         = define("VMGone", fault.NotFound)
 	NodeAmbiguous  = define("NodeAmbiguous", fault.Precondition)
@@ -44,10 +45,13 @@ var (
 // Why a call about a disk or a snapshot waits or fails.
 var (
 	CopyRunning     = define("CopyRunning", fault.Unavailable)
+	StillReferenced = define("StillReferenced", fault.Precondition)
 	UnmanagedDisk   = define("UnmanagedDisk", fault.Precondition)
 	ZoneUnavailable = define("ZoneUnavailable", fault.Exhausted)
 	CopyFailed      = define("CopyFailed", fault.Precondition)
 	NeedsFullBackup = define("NeedsFullBackup", fault.Precondition)
+
+	TemporarySnapshotLeft = notice("TemporarySnapshotLeft")
 )
 
 // The events of a conversion to Premium v2.

@@ -204,6 +204,7 @@ func (s *sidecars) create(ctx context.Context, name string) error {
 }
 
 func (s *sidecars) remove(ctx context.Context, volume *corev1.PersistentVolume) error {
+	s.cluster.kube.Put(fakekube.Going(volume))
 	err := s.persist(ctx, func(ctx context.Context) error {
 		_, err := s.driver.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: volume.Spec.CSI.VolumeHandle})
 		return err

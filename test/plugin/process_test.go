@@ -217,7 +217,22 @@ func TestTraceLinksACallToItsAzureRequests(t *testing.T) {
 	wantCode(t, err, codes.OK)
 	l.Eventually("both spans in one trace", func() bool {
 		call, ok := received.traces.Load("csi.v1.Controller/DeleteVolume")
-		request, _ := received.traces.Load("delete_disk")
+		request, _ := received.traces.Load("get_disk")
 		return ok && call == request
 	})
+}
+
+func TestAPluginWithANodeIDIsAControllerOnlyWhenAsked(t *testing.T) {
+	l := pluginproc.New(t, sim.Options{}, false)
+	p := l.StartController("--nodeid=node", "--state-dir="+t.TempDir())
+	_, err := p.NodeGetCapabilities(t.Context(), &csi.NodeGetCapabilitiesRequest{})
+	if wantCode(t, err, codes.OK); l.Counts().Total() > 0 || strings.Contains(p.Log(), "cloud configuration") {
+		t.Errorf("a node did a controller's work: %v", l.Counts())
+	}
+	_, err = p.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: addDisk(t, l, sim.DiskSpec{Name: "data"}).ID})
+	if wantCode(t, err, codes.OK); len(l.Disks()) > 0 || p.Signal(syscall.SIGTERM) != 0 {
+		t.Error("the disk is left, or the plugin did not stop cleanly")
+	}
+	_, err = l.Start(nil, "--nodeid=node", "--state-dir="+t.TempDir()).DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: sim.DiskID("data")})
+	wantCode(t, err, codes.FailedPrecondition, "--nodeid")
 }

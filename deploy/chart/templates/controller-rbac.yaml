@@ -28,6 +28,7 @@ rules:
   {{- if and .Values.failover.enabled (not .Values.failover.reportOnly) }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}

@@ -69,6 +69,7 @@ spec:
             - --metrics-address=:{{ int $controller.port }}
             - --leader-election
             - --leader-election-namespace={{ .Release.Namespace }}
+            - --leader-election-pod=$(POD_NAME)
             - --cloud-config-secret-name={{ $config.secretName }}
             - --cloud-config-secret-namespace={{ $config.secretNamespace }}
             - --allow-empty-cloud-config=false
@@ -81,13 +82,12 @@ spec:
             - --enable-snapshot-metadata
             {{- end }}
             {{- include "azdisk.items" (list $controller.extraArgs 12) }}
-          {{- if or $config.hostPath $controller.extraEnv }}
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- with $config.hostPath }}
             - {name: AZURE_CREDENTIAL_FILE, value: {{ quote . }}}
             {{- end }}
             {{- include "azdisk.items" (list $controller.extraEnv 12) }}
-          {{- end }}
           ports:
             - {name: metrics, containerPort: {{ int $controller.port }}}
           # Neither depends on Azure, and a standby passes both.

@@ -13,6 +13,9 @@ const (
 	createdByInTree = "created-by"
 	// VolumeName names the PersistentVolume that a disk was created for.
 	VolumeName = "kubernetes.io-created-for-pv-name"
+	// ClaimName and ClaimNamespace name its claim.
+	ClaimName      = "kubernetes.io-created-for-pvc-name"
+	ClaimNamespace = "kubernetes.io-created-for-pvc-namespace"
 	// SourceVolume is the volume that a snapshot was taken of, as its handle spells it.
 	SourceVolume = "source_volume_id"
 	// WriteAccelerator is "true" on a disk that is attached with Write Accelerator.
@@ -30,6 +33,8 @@ const (
 	StepTo = ReservedPrefix + "step-to"
 	// CutTime is when the source of a copy in another region was cut.
 	CutTime = ReservedPrefix + "cut-time"
+	// GuardPrefix begins the tags by which a disk names the snapshots that may still read from it.
+	GuardPrefix = ReservedPrefix + "snapshot-"
 )
 
 // Find looks a tag up. Azure ignores letter case in tag names.

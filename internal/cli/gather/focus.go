@@ -186,8 +186,8 @@ func (g *focus) searchAzure(ctx context.Context, subjects []facts.Subject) {
 	drain(ctx, l, "disks", func(ctx context.Context) iter.Seq2[azure.Disk, error] { return l.survey.Disks(ctx, g.Home) }, func(disk *azure.Disk) {
 		volume := &facts.Volume{Ours: true, Disk: azure.Volume{Disk: disk.ID}}
 		volume.Name, _ = tags.Find(disk.Tags, tags.VolumeName)
-		volume.ClaimNamespace, _ = tags.Find(disk.Tags, "kubernetes.io-created-for-pvc-namespace")
-		volume.ClaimName, _ = tags.Find(disk.Tags, "kubernetes.io-created-for-pvc-name")
+		volume.ClaimNamespace, _ = tags.Find(disk.Tags, tags.ClaimNamespace)
+		volume.ClaimName, _ = tags.Find(disk.Tags, tags.ClaimName)
 		if slices.Contains(subjects, facts.Subject{Kind: facts.KindVolume, Name: volume.Name}) ||
 			slices.Contains(subjects, facts.Subject{Kind: facts.KindClaim, Namespace: volume.ClaimNamespace, Name: volume.ClaimName}) {
 			g.Volumes.Put(volume.Name, volume)

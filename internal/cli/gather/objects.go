@@ -46,16 +46,11 @@ func value[T any](field *T) (v T) {
 func (d driver) pod(p *corev1.Pod) *facts.Pod {
 	pod := &facts.Pod{
 		Namespace: p.Namespace, Name: p.Name, UID: string(p.UID), Node: p.Spec.NodeName, Phase: string(p.Status.Phase),
-		Ended:  p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed,
+		Started: kube.PodStarted(p), Ended: kube.PodEnded(p), Claims: kube.ClaimsOf(p),
 		Placed: p.CreationTimestamp.Time, Deleted: deletedAt(p.ObjectMeta),
 	}
-	// Only a pod that is plainly Pending, with no sandbox and no container, has surely not started.
-	pod.Started = p.Status.Phase != corev1.PodPending || slices.ContainsFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses),
-		func(container corev1.ContainerStatus) bool { return container.ContainerID != "" })
 	for _, condition := range p.Status.Conditions {
 		switch isTrue := condition.Status == corev1.ConditionTrue; {
-		case condition.Type == corev1.PodReadyToStartContainers && isTrue:
-			pod.Started = true
 		case condition.Type == corev1.PodScheduled && isTrue && !condition.LastTransitionTime.IsZero():
 			pod.Placed = condition.LastTransitionTime.Time
 		case condition.Type == corev1.PodScheduled && !isTrue:
@@ -63,12 +58,7 @@ func (d driver) pod(p *corev1.Pod) *facts.Pod {
 		}
 	}
 	for _, volume := range p.Spec.Volumes {
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			pod.Claims = append(pod.Claims, volume.PersistentVolumeClaim.ClaimName)
-		case volume.Ephemeral != nil:
-			pod.Claims = append(pod.Claims, p.Name+"-"+volume.Name)
-		case volume.AzureDisk != nil && d == kube.InTreeHeir:
+		if volume.AzureDisk != nil && d == kube.InTreeHeir {
 			if disk, err := azure.ParseVolume(volume.AzureDisk.DataDiskURI); err == nil {
 				pod.InlineDisks = append(pod.InlineDisks, disk)
 			}
@@ -181,9 +171,7 @@ func (d driver) snapshotClass(c *unstructured.Unstructured) *facts.Class {
 }
 
 func snapshotRecordOf(c *unstructured.Unstructured) *facts.SnapshotRecord {
-	taken, _, _ := unstructured.NestedString(c.Object, "status", "snapshotHandle")
-	imported, _, _ := unstructured.NestedString(c.Object, "spec", "source", "snapshotHandle")
-	return &facts.SnapshotRecord{Name: c.GetName(), Handle: cmp.Or(taken, imported)}
+	return &facts.SnapshotRecord{Name: c.GetName(), Handle: kube.SnapshotOf(c).Handle}
 }
 
 // plugin completes what is known of a workload, if its pods run this driver.

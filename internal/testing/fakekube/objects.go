@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -97,4 +98,63 @@ func Attachment(volume *corev1.PersistentVolume, node string, publishContext map
 	attachment.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": node}
 	attachment.Finalizers = []string{"external-attacher/disk-csi-azure-com"}
 	return attachment
+}
+
+const snapshotGroup = "snapshot.storage.k8s.io"
+
+// SnapshotContent returns a bound VolumeSnapshotContent of the driver. volume is empty for an imported snapshot.
+func SnapshotContent(name, handle, volume string) *unstructured.Unstructured {
+	source := map[string]any{"snapshotHandle": handle}
+	if volume != "" {
+		source = map[string]any{"volumeHandle": volume}
+	}
+	return &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": snapshotGroup + "/v1", "kind": "VolumeSnapshotContent", "metadata": map[string]any{"name": name},
+		"spec":   map[string]any{"driver": Driver, "deletionPolicy": "Delete", "source": source, "volumeSnapshotRef": map[string]any{"uid": uuid.NewString()}},
+		"status": map[string]any{"snapshotHandle": handle},
+	}}
+}
+
+// SnapshotClass returns a VolumeSnapshotClass of the driver with one parameter.
+func SnapshotClass(name, key, value string) *unstructured.Unstructured {
+	return &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": snapshotGroup + "/v1", "kind": "VolumeSnapshotClass", "metadata": map[string]any{"name": name},
+		"driver": Driver, "parameters": map[string]any{key: value},
+	}}
+}
+
+// Pod returns a pod on a node that uses the claim of a volume.
+func Pod(volume *corev1.PersistentVolume, node string, phase corev1.PodPhase) *corev1.Pod {
+	claim := volume.Spec.ClaimRef
+	pod := &corev1.Pod{ObjectMeta: metadata(claim.Name), Status: corev1.PodStatus{Phase: phase}, Spec: corev1.PodSpec{NodeName: node, Volumes: []corev1.Volume{
+		{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}},
+	}}}
+	pod.Namespace = claim.Namespace
+	return pod
+}
+
+// Using returns the node as it is while its kubelet has the volumes mounted.
+func Using(node *corev1.Node, volumes ...*corev1.PersistentVolume) *corev1.Node {
+	node = node.DeepCopy()
+	node.Status.VolumesInUse, node.Status.VolumesAttached = nil, nil
+	for _, volume := range volumes {
+		name := corev1.UniqueVolumeName("kubernetes.io/csi/" + volume.Spec.CSI.Driver + "^" + volume.Spec.CSI.VolumeHandle)
+		node.Status.VolumesInUse = append(node.Status.VolumesInUse, name)
+		node.Status.VolumesAttached = append(node.Status.VolumesAttached, corev1.AttachedVolume{Name: name})
+	}
+	return node
+}
+
+// Going returns a copy of an object as it is when Kubernetes asks the driver to undo it.
+func Going[O Object](object O) O {
+	going := object.DeepCopyObject().(O)
+	switch o := any(going).(type) {
+	case *corev1.PersistentVolume:
+		o.Status.Phase, o.Spec.PersistentVolumeReclaimPolicy = corev1.VolumeReleased, corev1.PersistentVolumeReclaimDelete
+		return going
+	case *unstructured.Unstructured:
+		o.SetAnnotations(map[string]string{"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"})
+	}
+	going.SetDeletionTimestamp(new(metav1.Now()))
+	return going
 }

@@ -6,6 +6,7 @@
 package fakekube
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -91,6 +92,8 @@ func New(opts Options) *Server {
 	offer("apps", "StatefulSet", "statefulsets", true)
 	offer("apps", "Deployment", "deployments", true)
 	offer("apps", "DaemonSet", "daemonsets", true)
+	offer(snapshotGroup, "VolumeSnapshotContent", "volumesnapshotcontents", true)
+	offer(snapshotGroup, "VolumeSnapshotClass", "volumesnapshotclasses", true)
 	return s
 }
 
@@ -138,7 +141,7 @@ func (s *Server) Requests() map[string]int {
 }
 
 func (s *Server) collectionOf(object Object) *collection {
-	kind := reflect.TypeOf(object).Elem().Name()
+	kind := cmp.Or(object.GetObjectKind().GroupVersionKind().Kind, reflect.TypeOf(object).Elem().Name())
 	for _, c := range s.collections {
 		if c.kind.Kind == kind {
 			return c

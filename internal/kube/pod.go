@@ -1,0 +1,63 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/azdisk/azdisk-csi/internal/pause"
+)
+
+const (
+	podLookGap = 5 * time.Second
+	// sidecarAbsence outlasts a sidecar's start and its first restarts.
+	sidecarAbsence = 30 * time.Second
+)
+
+// AwaitCrippled returns once a pod has had a container down for a while, and another pod of its workload is whole
+// and could take over. found is false if ctx ended first.
+func (c *Client) AwaitCrippled(ctx context.Context, namespace, name string) (container string, found bool) {
+	pods := c.api.Pods.In(namespace)
+	for whole := time.Now(); pause.For(ctx, podLookGap) == nil; {
+		pod, err := pods.Get(ctx, name)
+		if pod == nil {
+			c.log.DebugContext(ctx, "Cannot read this replica's pod", "pod", name, "error", err)
+			continue
+		}
+		if container = containerDown(pod); container == "" {
+			whole = time.Now()
+		}
+		owner := metav1.GetControllerOf(pod)
+		if time.Since(whole) < sidecarAbsence || owner == nil {
+			continue
+		}
+		err = pods.List(ctx, func(other *corev1.Pod) {
+			otherOwner := metav1.GetControllerOf(other)
+			found = found || (otherOwner != nil && otherOwner.UID == owner.UID && other.UID != pod.UID && other.DeletionTimestamp == nil && isReady(other))
+		})
+		if found {
+			return container, true
+		}
+		c.log.WarnContext(ctx, "A container of this pod is down, and no other replica is ready to take over", "container", container, "error", err)
+		whole = time.Now()
+	}
+	return "", false
+}
+
+func containerDown(pod *corev1.Pod) string {
+	for _, status := range pod.Status.ContainerStatuses {
+		if !status.Ready {
+			return status.Name
+		}
+	}
+	return ""
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

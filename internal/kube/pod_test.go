@@ -1,0 +1,51 @@
+package kube
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
+)
+
+func replicaPod(name, workload string, whole bool) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "ns", Name: name, UID: types.UID(name), OwnerReferences: []metav1.OwnerReference{{UID: types.UID(workload), Controller: new(true)}},
+	}}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "azdisk", Ready: true}, {Name: "attacher", Ready: whole}}
+	if whole {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	}
+	return pod
+}
+
+func TestOnlyAPodThatStaysCrippledHandsOverAndOnlyToAWholeOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		other *corev1.Pod
+		down  time.Duration
+		want  string
+	}{
+		"a standby is ready":       {replicaPod("other", "controller", true), time.Hour, "attacher"},
+		"the sidecar restarts":     {replicaPod("other", "controller", true), 20 * time.Second, ""},
+		"the standby is no better": {replicaPod("other", "controller", false), time.Hour, ""},
+		"there is no standby":      {replicaPod("other", "dns", true), time.Hour, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := fakekube.New(fakekube.Options{Full: true})
+				api.Put(replicaPod("leader", "controller", false), c.other)
+				defer time.AfterFunc(c.down, func() { api.Put(replicaPod("leader", "controller", true)) }).Stop()
+				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+				defer cancel()
+				if got, _ := (&link{api: api}).client(t).AwaitCrippled(ctx, "ns", "leader"); got != c.want {
+					t.Errorf("handed over for container %q, want %q", got, c.want)
+				}
+			})
+		})
+	}
+}
