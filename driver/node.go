@@ -12,6 +12,8 @@ import (
 // NodeVolumes does the node's work on volumes. Only Linux has an implementation.
 type NodeVolumes interface {
 	Stage(ctx context.Context, volume node.Volume, path string) error
+	// Holds reports whether the volume may still need an unstage before its disk is detached.
+	Holds(ctx context.Context, volumeID, path string) bool
 	Unstage(ctx context.Context, volumeID, path string) error
 	Publish(ctx context.Context, volume node.Volume, publication node.Publication) error
 	Unpublish(ctx context.Context, volumeID, target string) error

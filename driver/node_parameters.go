@@ -69,7 +69,7 @@ func filesystemOptionsOf(parameters map[string]string, mount *csi.VolumeCapabili
 		return fsoptions.Options{}, err
 	}
 	policy, _ := lookup(parameters, keyFsckPolicy)
-	options := fsoptions.Options{Type: fsType, Check: cmp.Or(fsoptions.CheckPolicy(strings.ToLower(policy)), fsoptions.CheckAuto)}
+	options := fsoptions.Options{Type: fsType, AnyType: fsTypeOf(parameters, mount) == "", Check: cmp.Or(fsoptions.CheckPolicy(strings.ToLower(policy)), fsoptions.CheckAuto)}
 	for _, size := range []struct {
 		key   string
 		bytes *int

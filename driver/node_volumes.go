@@ -15,6 +15,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // directMount is a mount option for the driver, not for the kernel.
@@ -25,22 +26,32 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 	if err := checkVolumeAndPath(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
+	err := n.stage(ctx, req)
+	if err == nil {
+		return &csi.NodeStageVolumeResponse{}, nil
+	}
+	// After a final error kubelet takes the volume for unmounted. It would never unstage, and the disk would be detached under its mount.
+	final := !fault.Is(err, fault.Unavailable) && !fault.Is(err, fault.Busy) && ctx.Err() == nil
+	if final && n.Volumes.Holds(ctx, node.VolumeID(req.GetVolumeId()), req.GetStagingTargetPath()) {
+		err = reason.Of(err).Mark(fault.Unavailable.Errorf("%w", err))
+	}
+	return nil, err
+}
+
+func (n *Node) stage(ctx context.Context, req *csi.NodeStageVolumeRequest) error {
 	volume, err := nodeVolumeOf(req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if volume.LUN == node.NoLUN {
-		return nil, missing("publish context key " + cluster.LUNKey)
+		return missing("publish context key " + cluster.LUNKey)
 	}
 	if n.Tune {
 		if volume.Tuning, err = tuningProfileOf(req.GetVolumeContext()); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	if err := n.Volumes.Stage(ctx, volume, req.GetStagingTargetPath()); err != nil {
-		return nil, err
-	}
-	return &csi.NodeStageVolumeResponse{}, nil
+	return n.Volumes.Stage(ctx, volume, req.GetStagingTargetPath())
 }
 
 // NodeUnstageVolume implements csi.NodeServer.

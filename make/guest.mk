@@ -1,8 +1,8 @@
 # The node plugin on a real SCSI and NVMe stack, in a QEMU guest.
 
 GUEST_KERNEL := bin/guest-kernel
-GUEST_PROGRAMS := qemu-system-x86_64 busybox cpio depmod
-GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod
+GUEST_PROGRAMS := qemu-system-x86_64 busybox cpio depmod secilc
+GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod secilc
 
 .PHONY: test-guest guest-deps
 

@@ -38,9 +38,8 @@ var inertFlags = []struct {
 		valued: []string{"get-disk-timeout-seconds"},
 	},
 	{
-		reason:   "the taint is removed as soon as the driver is registered, however long that takes",
-		booleans: []string{"never-stop-taint-removal"},
-		valued:   []string{"taint-removal-initial-delay-seconds"},
+		reason: "the taint is removed as soon as the driver is registered, however long that takes",
+		valued: []string{"taint-removal-initial-delay-seconds"},
 	},
 	{
 		reason:   "it concerns Windows nodes",

@@ -18,6 +18,7 @@ type nodeFlags struct {
 	config               plugin.NodeOptions
 	attachLimit          int64
 	supportZone          bool
+	keepTaintOff         bool
 	formatTimeoutSeconds int64
 }
 
@@ -27,6 +28,7 @@ func (f *nodeFlags) register(fs *flag.FlagSet) {
 	fs.Int64Var(&f.attachLimit, "volume-attach-limit", -1, "most volumes on this node; if negative, it follows the VM's size")
 	fs.Int64Var(&c.VM.ReservedSlots, "reserved-data-disk-slot-num", 0, "data-disk slots to keep for disks that are not this driver's")
 	fs.BoolVar(&f.supportZone, "support-zone", true, "report the node's availability zone")
+	fs.BoolVar(&f.keepTaintOff, "never-stop-taint-removal", true, "remove the startup taint again whenever it comes back")
 	fs.BoolVar(&c.VM.NodeIDFromMetadata, "get-nodeid-from-imds", false, "report the VM's name as the node ID")
 	fs.BoolVar(&c.VM.PreferLabels, "get-node-info-from-labels", false, "take the zone and size from the Node's labels before instance metadata")
 	fs.BoolVar(&c.Tune, "enable-perf-optimization", false, "tune devices as their perfProfile says")
@@ -40,7 +42,7 @@ func (f *nodeFlags) register(fs *flag.FlagSet) {
 	fs.BoolVar(&c.StrictIdentity, "strict-disk-identity", false, "refuse a disk that only its LUN identifies")
 	fs.DurationVar(&c.DeviceWait, "device-wait", plugin.DefaultDeviceWait, "how long a call waits for a disk to appear")
 	fs.DurationVar(&c.MetadataWait, "metadata-wait", plugin.DefaultMetadataWait, "how long instance metadata gets to name a disk before it is formatted")
-	fs.DurationVar(&c.ReleaseWait, "release-wait", plugin.DefaultReleaseWait, "how long unstaging waits for other mount namespaces to let go of a filesystem")
+	fs.DurationVar(&c.ReleaseWait, "release-wait", plugin.DefaultReleaseWait, "how long unstaging waits for a filesystem's holders to let go, before it makes it read-only")
 }
 
 func (f *nodeFlags) options(driverName string) (plugin.NodeOptions, error) {

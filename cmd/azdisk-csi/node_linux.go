@@ -18,6 +18,7 @@ func (p *process) runNode(ctx context.Context) error {
 	var records monitor.Cluster
 	if p.kube != nil {
 		options.VM.KubeNode = func(ctx context.Context) (map[string]string, []string, error) { return p.kube.NodeFacts(ctx, p.nodeID) }
+		options.VM.KubeAttachment = func(ctx context.Context, id string) (bool, error) { return p.kube.HasAttachment(ctx, p.nodeID, id) }
 		options.Events, records = p.kube.Recorder(ctx), p.kube
 	}
 	node, err := plugin.NewNode(options)
@@ -25,8 +26,12 @@ func (p *process) runNode(ctx context.Context) error {
 		return err
 	}
 	if p.kube != nil && p.removeTaint {
+		remove := p.kube.RemoveStartupTaint
+		if p.node.keepTaintOff {
+			remove = p.kube.KeepStartupTaintOff
+		}
 		go func() {
-			if err := p.kube.RemoveStartupTaint(ctx, p.nodeID); err != nil && ctx.Err() == nil {
+			if err := remove(ctx, p.nodeID); err != nil && ctx.Err() == nil {
 				p.log.Error("the startup taint was not removed", "error", err)
 			}
 		}()

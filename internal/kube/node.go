@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 const (
 	firstPoll = 100 * time.Millisecond
 	slowPoll  = 10 * time.Second
+	// restingPoll bounds what all the nodes of a large cluster ask of the API server.
+	restingPoll = time.Minute
 )
 
 // drainTaints mark a node that kubectl, the cluster autoscaler or Karpenter is emptying.
@@ -41,6 +44,12 @@ func (c *Client) NodeFacts(ctx context.Context, name string) (labels map[string]
 	return node.Labels, handlesOn(node, c.driver), nil
 }
 
+// HasAttachment reports whether a VolumeAttachment has a volume on a node. The volume's ID must be spelled as in its PersistentVolume.
+func (c *Client) HasAttachment(ctx context.Context, node, volumeID string) (bool, error) {
+	attachment, err := c.api.Attachments.Get(ctx, c.attachmentName(volumeID, node))
+	return attachment != nil, err
+}
+
 func (c *Client) node(ctx context.Context, name string) (*corev1.Node, error) {
 	node, err := c.api.Nodes.Get(ctx, name)
 	if err == nil && node == nil {
@@ -62,6 +71,16 @@ func (c *Client) RemoveStartupTaint(ctx context.Context, node string) error {
 		}
 		if pause.For(ctx, delay) != nil {
 			return ctx.Err()
+		}
+	}
+}
+
+// KeepStartupTaintOff removes that taint again whenever it comes back, as it does when a node pool is updated, until ctx ends.
+// It polls, since upstream's chart lets a node get its Node and not watch it.
+func (c *Client) KeepStartupTaintOff(ctx context.Context, node string) error {
+	for delay := firstPoll; ; delay = min(2*delay, restingPoll) {
+		if err := cmp.Or(c.RemoveStartupTaint(ctx, node), pause.For(ctx, delay)); err != nil {
+			return err
 		}
 	}
 }

@@ -21,6 +21,7 @@ type Node struct {
 	Service *driver.Node
 
 	metadata *imds.Client
+	records  *identity.Store
 	stager   *staging.Stager
 	monitor  monitor.Config
 }
@@ -51,12 +52,13 @@ func NewNode(o NodeOptions) (*Node, error) {
 	}
 	stager := staging.New(config)
 	checker := staging.NewHealthChecker(stager)
+	survey := func() (monitor.Survey, error) { return checker.Survey() }
 	return &Node{
 		Service: &driver.Node{
 			DriverName: cmp.Or(o.DriverName, driver.DefaultName), Volumes: stager, Info: vm.Info, Health: checker.Check, Tune: o.Tune,
 		},
-		metadata: metadata, stager: stager,
-		monitor: monitor.Config{Node: o.NodeID, HealthChecker: checker, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
+		metadata: metadata, records: records, stager: stager,
+		monitor: monitor.Config{Node: o.NodeID, Survey: survey, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
 	}, nil
 }
 
@@ -70,5 +72,6 @@ func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records
 // Close stops the work that is under way. Mounts stay as they are.
 func (n *Node) Close() {
 	n.stager.Close()
+	n.records.Close()
 	n.metadata.Close()
 }

@@ -19,6 +19,9 @@ var (
 	DeviceInUse              = nodeRefusal("DeviceInUse", fault.Unavailable)
 	CheckKilled              = nodeRefusal("CheckKilled", fault.Unavailable)
 	FilesystemStillAlive     = nodeRefusal("FilesystemStillAlive", fault.Unavailable)
+	MountFailed              = nodeRefusal("MountFailed", fault.Unavailable)
+	// PartitionTooSmall needs an operator, but after FailedPrecondition kubelet would never ask for the growth again.
+	PartitionTooSmall = nodeRefusal("PartitionTooSmall", fault.Unavailable)
 
 	NotBlank            = nodeRefusal("NotBlank", fault.Precondition)
 	NotNew              = nodeRefusal("NotNew", fault.Precondition)
@@ -28,6 +31,13 @@ var (
 	BrokenMount         = nodeRefusal("BrokenMount", fault.Precondition)
 	StillPublished      = nodeRefusal("StillPublished", fault.Precondition)
 	UnreadableRecord    = nodeRefusal("UnreadableRecord", fault.Precondition)
+
+	JournalNotReplayed    = nodeRefusal("JournalNotReplayed", fault.Precondition)
+	CheckerTooOld         = nodeRefusal("CheckerTooOld", fault.Precondition)
+	FilesystemUnsupported = nodeRefusal("FilesystemUnsupported", fault.Precondition)
+	FilesystemAtLimit     = nodeRefusal("FilesystemAtLimit", fault.Precondition)
+	MountOptionRefused    = nodeRefusal("MountOptionRefused", fault.Precondition)
+	ContextNotApplied     = nodeRefusal("ContextNotApplied", fault.Precondition)
 )
 
 // NodeRefusals holds all of the above.
@@ -48,7 +58,7 @@ var (
 	FormatRedone        = notice("FormatRedone")
 	ApprovalUsed        = notice("ApprovalUsed")
 	Remounted           = notice("Remounted")
-	JournalNotReplayed  = notice("JournalNotReplayed")
+	FilesystemThawed    = notice("FilesystemThawed")
 	NewFilesystemUUID   = notice("NewFilesystemUUID")
 	FlushFailed         = notice("FlushFailed")
 	FilesystemLeftAlive = notice("FilesystemLeftAlive")

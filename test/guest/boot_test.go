@@ -29,7 +29,7 @@ const (
 
 var (
 	tools = []string{
-		"mount", "blkid", "mkfs.ext4", "e2fsck", "resize2fs", "mkfs.xfs", "mkfs.btrfs", "btrfs",
+		"mount", "blkid", "mkfs.ext4", "e2fsck", "resize2fs", "mkfs.xfs", "mkfs.btrfs", "btrfs", "secilc",
 	}
 	modules = []string{
 		"virtio_pci", "virtio_console", "virtio_scsi", "sd_mod", "loop", "crc32c_generic", "ext4", "xfs", "btrfs",
@@ -119,7 +119,7 @@ func qemuArguments(kernel string) []string {
 		told := map[bool]string{true: "on", false: "off"}[c.tellsGuest]
 		args = append(args, "-device", fmt.Sprintf("virtio-scsi-pci,id=%s,addr=%s,hotplug=%s,param_change=%[3]s", c.name, c.slot, told))
 	}
-	return append(args, "-kernel", kernel, "-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests")
+	return append(args, "-kernel", kernel, "-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off cryptomgr.notests security=selinux audit=0")
 }
 
 // packRoot makes the guest's root filesystem from the host's own tools.

@@ -97,7 +97,7 @@ func startPlugin() error {
 	}
 	const socket = "unix:///tmp/csi.sock"
 	cmd := exec.Command("azdisk-csi", "--endpoint="+socket, "--nodeid=guest", "--metadata-endpoint="+metadata.URL,
-		"--remove-not-ready-taint=false", "--enable-perf-optimization", "--device-wait=15s", "--metadata-wait=20s")
+		"--remove-not-ready-taint=false", "--enable-perf-optimization", "--device-wait=15s", "--metadata-wait=20s", "--release-wait=1ns")
 	cmd.Stdout, cmd.Stderr = log, log
 	conn, err := grpc.NewClient(socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Second, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: time.Minute}))

@@ -318,12 +318,17 @@ func TestALargerCloneMountsBesideItsSource(t *testing.T) {
 func TestAReadOnlySnapshotOfALiveFilesystemStaysUnchanged(t *testing.T) {
 	d := newDisk(t, sizes["ext4"]).plug(talkative, 0)
 	source := d.pod("ext4", 0).start().holding("kept")
-	source.stop()
-	source.start().holding("kept")
 	snapshot := d.clone().plug(talkative, 1)
 	source.stop()
 	before, p := snapshot.checksum(), snapshot.pod("ext4", 1)
 	p.PublishContext["diskOrigin"], p.VolumeCapability.GetMount().MountFlags = "copy", []string{"ro"}
+	if err := p.tryStart(); status.Code(err) != codes.FailedPrecondition || !strings.Contains(err.Error(), "JournalNotReplayed") || snapshot.checksum() != before {
+		t.Fatalf("got %v, want a refusal that leaves the disk as it was", err)
+	}
+	writer := snapshot.pod("ext4", 1)
+	writer.PublishContext["diskOrigin"] = "copy"
+	writer.start().stop()
+	before = snapshot.checksum()
 	if p.start().reads("kept").store("more") == nil {
 		t.Fatal("a write succeeded")
 	}

@@ -120,6 +120,21 @@ func TestAGrowthThatTheKernelRefusesIsNoSuccess(t *testing.T) {
 	v.wantNoGrowth(largeDisk, func() { failFrom(3 * largeDisk) })
 }
 
+func TestAGrowthThatIsKilledAndThenFailsIsNoFinalError(t *testing.T) {
+	n := newNode(t)
+	d, v := n.usedVolume("a", "btrfs", 0)
+	d.resize(3 * d.size())
+	n.wrapTool("btrfs", `[ -e started ] && exit 1; `+untilReleased)
+	client, kill := n.startPlugin()
+	killed := inBackground(func() error { return errorOf(client.NodeStageVolume(t.Context(), v.stageRequest())) })
+	eventually(t, "the growth runs", func() bool { return n.toolStarts() == 1 })
+	kill()
+	<-killed
+
+	wantError(t, v.stage(), fault.Unavailable, "grow the filesystem")
+	v.down()
+}
+
 func TestThePartitionAttributeSelectsAPartition(t *testing.T) {
 	t.Parallel()
 	testenv.NeedPrograms(t, "partx")
@@ -141,7 +156,8 @@ func TestThePartitionAttributeSelectsAPartition(t *testing.T) {
 	v.up()
 	v.wantData("in the partition")
 	d.resize(2 * smallDisk)
-	wantError(t, errorOf(v.expand(d.size())), fault.Precondition, "grow the partition")
+	// On FailedPrecondition, kubelet would not ask again.
+	wantError(t, errorOf(v.expand(d.size())), fault.Unavailable, "grow the partition")
 	v.down()
 }
 

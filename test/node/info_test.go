@@ -138,3 +138,16 @@ func TestAStagedVolumeCountsAsOursWhateverItsName(t *testing.T) {
 		t.Fatalf("got %v, %v; want a limit of 15", info, err)
 	}
 }
+
+func TestADiskThatHasBeenUnstagedIsStillOurs(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, func(c *plugin.NodeOptions) { c.VM.KubeNode = kubernetes(nil) })
+	n.metadata.list(0, diskID("foreign"))
+	n.usedVolume("leaving", block, 1)
+	_, torn := n.usedVolume("torn", block, 2)
+	writeFile(t, torn.recordPath(), "")
+	info, err := n.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+	if err != nil || info.GetMaxVolumesPerNode() != 15 {
+		t.Fatalf("got %v, %v; want a limit of 15", info, err)
+	}
+}

@@ -23,6 +23,7 @@ import (
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/monitor"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
@@ -32,6 +33,7 @@ type node struct {
 	*vm
 	*driver.Node
 	stop     func()
+	watch    func(context.Context, time.Duration, monitor.Cluster)
 	config   plugin.NodeOptions
 	registry *prometheus.Registry
 
@@ -77,7 +79,7 @@ func (n *node) restart(options ...option) {
 	n.config.Metrics = n.registry
 	running, err := plugin.NewNode(n.config)
 	must(n.t, err)
-	n.Node, n.stop = running.Service, running.Close
+	n.Node, n.stop, n.watch = running.Service, running.Close, running.WatchVolumes
 }
 
 // forget makes this a node that has never seen any volume.

@@ -136,7 +136,8 @@ func TestStatsAreThoseOfTheVolume(t *testing.T) {
 	})
 }
 
-func TestARepeatWithOtherArgumentsIsAConflict(t *testing.T) {
+// After a final error kubelet never unstages, and the disk would be detached under its mount.
+func TestNoStageFailsForGoodWhileTheVolumeIsMounted(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	_, v := n.newVolume("a", "ext4", 0)
@@ -145,12 +146,24 @@ func TestARepeatWithOtherArgumentsIsAConflict(t *testing.T) {
 	for _, kind := range []string{"xfs", block} {
 		other := *v
 		other.fsType = kind
-		wantError(t, other.stage(), fault.Conflict)
+		wantError(t, other.stage(), fault.Unavailable, "unstage it first")
 	}
-	wantError(t, v.with("ro").stage(), fault.Conflict)
-	wantError(t, v.with(`context="system_u:object_r:container_file_t:s0:c1,c2"`).stage(), fault.Conflict, "SELinux")
+	wantError(t, v.with("ro").stage(), fault.Unavailable, "for writing")
+	wantError(t, v.with(`context="system_u:object_r:container_file_t:s0:c1,c2"`).stage(), fault.Unavailable, "SELinux")
+	wantError(t, v.with("bind").stage(), fault.Unavailable, "InvalidRequest")
 	wantError(t, v.publishReadOnly(), fault.Conflict)
+	writeFile(t, v.recordPath(), "{torn")
+	wantError(t, v.stage(), fault.Unavailable, "UnreadableRecord")
 	v.write("still writable")
+
+	_, raw := n.newVolume("b", block, 1)
+	must(t, raw.stage())
+	other := *raw
+	other.fsType = "ext4"
+	wantError(t, other.stage(), fault.Conflict)
+	must(t, raw.publish())
+	wantError(t, other.stage(), fault.Unavailable, "unstage it first")
+	raw.down()
 }
 
 func TestOneVolumesCallsLeaveAnothersMountsAlone(t *testing.T) {
@@ -215,7 +228,7 @@ func TestMountOptionsReachTheKernel(t *testing.T) {
 	}
 }
 
-// This kernel has no SELinux policy, so the test can only see what mount(8) is given.
+// A node without SELinux has no labels to get wrong, so the stage goes on. The guest test covers a node with a policy.
 func TestAnSELinuxContextReachesMountWhole(t *testing.T) {
 	const label = `context="system_u:object_r:container_file_t:s0:c1,c2"`
 	n := newNode(t)
@@ -225,7 +238,7 @@ func TestAnSELinuxContextReachesMountWhole(t *testing.T) {
 	v.up()
 	defer v.down()
 	must(t, v.stage())
-	if got := readFile(t, n.path("arguments")); !strings.Contains(got, "\nnoatime,"+label+"\n") {
+	if got := readFile(t, n.path("arguments")); !strings.Contains(got, ",noatime,"+label+"\n") {
 		t.Fatalf("mount was given:\n%s", got)
 	}
 }

@@ -46,7 +46,7 @@ func TestAPodNeverGetsADirectoryOfTheNode(t *testing.T) {
 
 	must(t, unix.Mount("tmpfs", v.staging, "tmpfs", 0, ""))
 	wantError(t, second.publish(), fault.Precondition, "NotStaged")
-	wantError(t, v.stage(), fault.Conflict, "tmpfs")
+	wantError(t, v.stage(), fault.Unavailable, "tmpfs")
 	wantError(t, v.unstage(), fault.Precondition, v.target)
 	run(t, "umount", v.staging)
 
@@ -123,7 +123,7 @@ func TestAFilesystemThatTheKernelShutDownIsMountedAfresh(t *testing.T) {
 		must(t, errors.Join(unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, withoutFlushing), dir.Close()))
 
 		wantError(t, v.publish(), fault.Precondition, "BrokenMount")
-		wantError(t, v.stage(), fault.Precondition, "BrokenMount", v.target)
+		wantError(t, v.stage(), fault.Unavailable, "BrokenMount", v.target)
 		must(t, v.unpublish())
 		eventually(t, "the volume is staged again", func() bool { return v.stage() == nil })
 		must(t, v.publish())
@@ -153,9 +153,13 @@ func TestUnstageFlushesAndWaitsForAnotherNamespace(t *testing.T) {
 			n := newNode(t, func(c *plugin.NodeOptions) { c.ReleaseWait = time.Hour })
 			d, v := n.newVolume("a", kind, 0)
 			must(t, v.stage())
+			// A copy of the staging mount itself would go with its mount point.
+			own := n.path("own")
+			must(t, errors.Join(os.Mkdir(own, 0o755), unix.Mount(v.staging, own, "", unix.MS_BIND, "")))
 			holder := exec.Command("sleep", "600")
 			holder.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
 			stop := start(t, holder)
+			must(t, unix.Unmount(own, 0))
 			named := fmt.Sprintf(`process %d ("sleep")`, holder.Process.Pid)
 			writeFile(t, filepath.Join(v.staging, "data"), "never synced")
 
@@ -190,15 +194,17 @@ func TestAReadOnlyStageChangesNoByte(t *testing.T) {
 		source, live := n.newVolume("a", kind, 0)
 		live.up()
 		live.write("a")
-		run(t, "sh", "-c", `cd "$0" && sync -f . && { xfs_freeze -f . && xfs_freeze -u .; }`, live.target)
-		// The snapshot has a journal to replay, an orphan to clean up and room to grow.
+		// The snapshot has an orphan to clean up and room to grow. A freeze empties the journal, except on xfs.
 		orphan, err := os.Create(filepath.Join(live.target, "orphan"))
 		must(t, err)
 		must(t, errors.Join(os.Remove(orphan.Name()), errorOf(orphan.WriteString("x")), orphan.Sync()))
-		live.write("a")
+		run(t, "xfs_freeze", "-f", live.target)
 		d := source.clone("snapshot")
+		run(t, "xfs_freeze", "-u", live.target)
 		must(t, orphan.Close())
-		live.down()
+		if live.down(); kind == "xfs" {
+			d = source.clone("snapshot")
+		}
 		d.resize(2 * d.size())
 		before := d.attach(1).checksum()
 

@@ -98,6 +98,11 @@ spec:
             - {name: plugins, mountPath: {{ $node.kubeletDir }}/plugins, mountPropagation: Bidirectional}
             - {name: pods, mountPath: {{ $node.kubeletDir }}/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
+            {{- if .Values.csiDriver.seLinuxMount }}
+            # Without these, mount drops a context.
+            - {name: selinux-config, mountPath: /etc/selinux, readOnly: true}
+            - {name: selinux-fs, mountPath: /sys/fs/selinux}
+            {{- end }}
             {{- include "azdisk.items" (list $node.extraVolumeMounts 12) }}
         - name: liveness-probe
           {{- include "azdisk.sidecar" (list . $sidecars.livenessProbe) | nindent 10 }}
@@ -111,4 +116,8 @@ spec:
         - {name: plugins, hostPath: {path: {{ $node.kubeletDir }}/plugins, type: Directory}}
         - {name: pods, hostPath: {path: {{ $node.kubeletDir }}/pods, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
+        {{- if .Values.csiDriver.seLinuxMount }}
+        - {name: selinux-config, hostPath: {path: /etc/selinux, type: Directory}}
+        - {name: selinux-fs, hostPath: {path: /sys/fs/selinux, type: Directory}}
+        {{- end }}
         {{- include "azdisk.items" (list $node.extraVolumes 8) }}

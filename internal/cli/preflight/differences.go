@@ -20,7 +20,7 @@ var ignoredFlags = []struct {
 	{[]string{"detach-operation-min-timeout-seconds", "vmss-detach-timeout-seconds"}, "a stuck detach is forced after --force-detach-after"},
 	{[]string{"vm-type", "disable-avset-nodes"}, "each node's kind of VM is found by itself"},
 	{[]string{"check-disk-lun-collision", "check-disk-count-for-batching", "enable-disk-capacity-check", "wait-for-detach", "wait-for-detach-disk-complete"}, "that check is always on"},
-	{[]string{"taint-removal-initial-delay-seconds", "never-stop-taint-removal"}, "the startup taint goes as soon as the driver is registered"},
+	{[]string{"taint-removal-initial-delay-seconds"}, "the startup taint goes as soon as the driver is registered"},
 }
 
 // differences lists what would behave differently, in a cluster that runs the upstream driver.

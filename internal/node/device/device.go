@@ -53,20 +53,7 @@ func (d *Device) ready() error {
 }
 
 // OpenNumber opens the data disk or partition that has the given number.
-func (f Finder) OpenNumber(n Number) (*Device, error) {
-	disk, err := f.FindNumber(n)
-	if err != nil {
-		return nil, err
-	}
-	if disk.Number != n {
-		var index int
-		_, _ = fmt.Sscan(attribute(n.sysDir(), "partition"), &index)
-		if disk, err = f.partition(disk, index); err != nil {
-			return nil, err
-		}
-	}
-	return open(disk)
-}
+func (f Finder) OpenNumber(n Number) (*Device, error) { return f.Survey().OpenNumber(n) }
 
 // Close lets go of the device.
 func (d *Device) Close() { _ = d.file.Close() }

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/azdisk/azdisk-csi/internal/cluster"
 )
 
 // ErrAbsent means that no usable device is at a LUN now.
@@ -63,24 +61,7 @@ func (f Finder) Find(lun int) (Disk, error) {
 }
 
 // FindNumber returns the data disk that is, or that holds the partition, n.
-func (f Finder) FindNumber(n Number) (Disk, error) {
-	luns, err := f.scanSysfs()
-	if err != nil {
-		return Disk{}, err
-	}
-	whole := n.wholeDisk()
-	for name, lun := range luns {
-		if disk, err := f.named(name, lun); err == nil && lun != notData && disk.Number == whole {
-			return disk, nil
-		}
-	}
-	for lun := range cluster.LUNCount {
-		if disk, err := f.followLinks(lun, luns); err == nil && disk.Number == whole {
-			return disk, nil
-		}
-	}
-	return Disk{}, ErrAbsent
-}
+func (f Finder) FindNumber(n Number) (Disk, error) { return f.Survey().FindNumber(n) }
 
 func (f Finder) find(lun int, luns map[string]int) (Disk, error) {
 	var names []string

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -70,6 +71,9 @@ func configureFreeLoop(config *unix.LoopConfig) (*View, error) {
 	return &View{Path: file.Name(), file: file}, nil
 }
 
+// Name is the kernel's name for the view.
+func (v *View) Name() string { return filepath.Base(v.Path) }
+
 // Close lets go of the view.
 func (v *View) Close() { _ = v.file.Close() }
 
@@ -110,15 +114,29 @@ func (n Number) GrowView() error {
 	return n.withView(func(fd int, _ *unix.LoopInfo64) error { return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0) })
 }
 
+// Views returns the views of n that are in use.
+func (n Number) Views() []Number {
+	return slices.DeleteFunc(loopDevices(), func(loop Number) bool {
+		backing, _ := loop.Backing()
+		return loop == n || backing != n
+	})
+}
+
+func loopDevices() []Number {
+	var numbers []Number
+	dirs, _ := filepath.Glob("/sys/block/loop*")
+	for _, dir := range dirs {
+		if number, err := ParseNumber(attribute(dir, "dev")); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
 // ReleaseViews ends the views that carry a tag, each once its last user has closed it.
 func ReleaseViews(tag string) error {
-	dirs, err := filepath.Glob("/sys/block/loop*")
-	failures := []error{err}
-	for _, dir := range dirs {
-		number, err := ParseNumber(attribute(dir, "dev"))
-		if err != nil {
-			continue
-		}
+	var failures []error
+	for _, number := range loopDevices() {
 		failures = append(failures, number.withView(func(fd int, info *unix.LoopInfo64) error {
 			if unix.ByteSliceToString(info.File_name[:]) != viewPrefix+tag {
 				return nil

@@ -22,9 +22,13 @@ const (
 
 // Errors describes the damage that the kernel has met in the filesystem, which
 // is mounted from the named device. It is empty if the kernel reports none.
-func (m Mounted) Errors(deviceName string) string {
+func (m Mounted) Errors(deviceName string, log *KernelLog) string {
 	switch m.Type {
 	case fsoptions.XFS:
+		// Before Linux 6.9, ordinary I/O sets none of the health flags. A damaged directory sets none on any kernel.
+		if logged := log.XFSDamage(deviceName); logged != "" {
+			return "xfs has logged: " + logged
+		}
 		return xfsErrors(m.Path)
 	case fsoptions.Btrfs:
 		return btrfsErrors(m.Path)

@@ -17,7 +17,7 @@ import (
 )
 
 // A disk may move to a node with an older kernel, so the features are fixed
-// here and do not follow the tools' defaults. Linux 4.18 mounts all of them.
+// here and do not follow the tools' defaults. Linux 5.10 mounts all of them.
 const (
 	ext2Features = "none,sparse_super,large_file,filetype,resize_inode,dir_index,ext_attr"
 	ext3Features = ext2Features + ",has_journal"
@@ -27,7 +27,7 @@ const (
 // These are turned off in the tools that know them. Older tools refuse the names.
 var (
 	newerXFSFeatures = [][2]string{
-		{"-m", "bigtime"}, {"-m", "inobtcount"}, {"-m", "rmapbt"}, {"-m", "metadir"},
+		{"-m", "inobtcount"}, {"-m", "rmapbt"}, {"-m", "metadir"},
 		{"-i", "nrext64"}, {"-i", "exchange"}, {"-n", "parent"},
 	}
 	newerBtrfsFeatures = []string{"block-group-tree"}
@@ -70,7 +70,7 @@ func extArguments(uuid string, options fsoptions.Options) []string {
 }
 
 func xfsArguments(ctx context.Context, uuid string, options fsoptions.Options) []string {
-	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,uuid=" + uuid, "-b", "size=" + strconv.Itoa(options.EffectiveBlockSize())}
+	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,bigtime=1,uuid=" + uuid, "-b", "size=" + strconv.Itoa(options.EffectiveBlockSize())}
 	if options.InodeSize != 0 {
 		args = append(args, "-i", "size="+strconv.Itoa(options.InodeSize))
 	}
@@ -98,6 +98,9 @@ func btrfsArguments(ctx context.Context, uuid string) []string {
 // ErrDamaged means that fsck found faults that it may not repair unattended.
 var ErrDamaged = errors.New("the filesystem needs a repair by hand")
 
+// ErrCheckerTooOld means that the filesystem has a feature that fsck does not know, so that it checked nothing.
+var ErrCheckerTooOld = errors.New("the filesystem is newer than the node plugin's e2fsck")
+
 // Check runs the safe, automatic repairs on an unmounted ext. It returns fsck's report if it changed anything.
 func Check(ctx context.Context, path string, full bool) (repairs string, err error) {
 	const corrected, uncorrected = 1 | 2, 4
@@ -109,29 +112,11 @@ func Check(ctx context.Context, path string, full bool) (repairs string, err err
 	switch status := exitStatus(err); {
 	case status > 0 && status&^corrected == 0:
 		return oneLine(output), nil
+	// Its status is then that of damage, so only its words tell.
+	case status > 0 && strings.Contains(output, "Get a newer version of e2fsck"):
+		return "", fmt.Errorf("%w: %s", ErrCheckerTooOld, oneLine(output))
 	case status > 0 && status&uncorrected != 0:
 		return "", fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return "", err
-}
-
-// NeedsJournal reports whether ext refuses a mount option when the journal is not loaded.
-func NeedsJournal(option string) bool {
-	name, _, _ := strings.Cut(option, "=")
-	return slices.Contains([]string{"data", "commit", "journal_checksum", "journal_async_commit"}, name)
-}
-
-// MountOptions returns what every mount of a type needs.
-func MountOptions(t fsoptions.Type, readOnly bool) []string {
-	var options []string
-	if t == fsoptions.XFS {
-		// A clone has its source's UUID, and xfs would refuse to mount both.
-		options = append(options, "nouuid")
-	}
-	if !readOnly {
-		return options
-	}
-	// Replaying a journal is a write, and "ro" alone allows it.
-	noReplay := map[fsoptions.Type][]string{fsoptions.Ext3: {"noload"}, fsoptions.Ext4: {"noload"}, fsoptions.XFS: {"norecovery"}, fsoptions.Btrfs: {"rescue=nologreplay"}}
-	return slices.Concat(options, []string{"ro"}, noReplay[t])
 }

@@ -69,7 +69,7 @@ func (m Mounted) Measure() (Superblock, error) {
 // kernel itself where it can: xfs_growfs and resize2fs look at other mounts first, and hang with any that hangs.
 func (m Mounted) Grow(ctx context.Context, super Superblock, deviceBytes int64) error {
 	request := make([]byte, 16)
-	native.PutUint64(request, uint64(deviceBytes/super.blockSize))
+	native.PutUint64(request, uint64(super.reach(deviceBytes)/super.blockSize))
 	switch m.Type {
 	case fsoptions.XFS:
 		geometry := make([]byte, xfsGeometryBytes)
@@ -86,14 +86,19 @@ func (m Mounted) Grow(ctx context.Context, super Superblock, deviceBytes int64) 
 		return err
 	}
 	if !CanGrowMountedExt() {
-		return fault.Precondition.Errorf("a mounted %s can be grown only with CAP_SYS_RESOURCE; give the node plugin that, or have the volume staged again with fsck allowed", m.Type)
+		// On FailedPrecondition, kubelet would not ask again once that is done.
+		return fault.Unavailable.Errorf("a mounted %s can be grown only with CAP_SYS_RESOURCE; give the node plugin that, or have the volume staged again with fsck allowed", m.Type)
 	}
 	return ioctl(m.Path, extGrow, request)
 }
 
 // GrowExt grows an unmounted ext that has passed a full check.
-func GrowExt(ctx context.Context, device string) error {
-	_, err := run(ctx, "resize2fs", device)
+func GrowExt(ctx context.Context, device string, super Superblock, deviceBytes int64) error {
+	args := []string{device}
+	if reach := super.reach(deviceBytes); reach < deviceBytes {
+		args = append(args, strconv.FormatInt(reach/super.blockSize, 10))
+	}
+	_, err := run(ctx, "resize2fs", args...)
 	return err
 }
 
@@ -105,16 +110,16 @@ func CanGrowMountedExt() bool {
 }
 
 // Alive reports whether the kernel has a filesystem mounted from the named device, in any namespace.
-func Alive(deviceName string) bool {
-	if deviceName == "" {
-		return false
-	}
-	for _, dir := range []string{"ext4", "xfs", "btrfs/*/devices"} {
-		if found, _ := filepath.Glob(filepath.Join("/sys/fs", dir, deviceName)); len(found) > 0 {
-			return true
+func Alive(deviceName string) bool { return AliveAs(deviceName) != nil }
+
+// AliveAs returns the types as which that filesystem may have been mounted, or nil if there is none.
+func AliveAs(deviceName string) []string {
+	for dir, types := range map[string][]string{"ext4": {"ext4", "ext3", "ext2"}, "xfs": {"xfs"}, "btrfs/*/devices": {"btrfs"}} {
+		if found, _ := filepath.Glob(filepath.Join("/sys/fs", dir, deviceName)); len(found) > 0 && deviceName != "" {
+			return types
 		}
 	}
-	return false
+	return nil
 }
 
 // BtrfsDevice returns the number ("8:32") of the device from which the btrfs

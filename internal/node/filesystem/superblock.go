@@ -1,10 +1,13 @@
 package filesystem
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 
 	"github.com/google/uuid"
@@ -30,10 +33,29 @@ type Superblock struct {
 	blockSize int64
 	// slack is the largest remainder of a device that the filesystem cannot grow into.
 	slack int64
+	// limit is the size beyond which an ext cannot grow. The others have none that a disk could reach.
+	limit int64
+	// choosesOnError marks an ext on which its owner has stored what the kernel is to do after an error.
+	choosesOnError bool
+}
+
+// reach is how much of a device of this size the filesystem can span.
+func (s Superblock) reach(deviceBytes int64) int64 {
+	return min(deviceBytes, cmp.Or(s.limit, deviceBytes))
+}
+
+// Unreachable is how many bytes of a device of this size lie beyond the filesystem's own limit.
+func (s Superblock) Unreachable(deviceBytes int64) int64 {
+	if beyond := deviceBytes - s.reach(deviceBytes); beyond > s.slack {
+		return beyond
+	}
+	return 0
 }
 
 // Fills reports whether growing the filesystem on a device of this size would gain nothing.
-func (s Superblock) Fills(deviceBytes int64) bool { return deviceBytes-s.SizeBytes <= s.slack }
+func (s Superblock) Fills(deviceBytes int64) bool {
+	return s.reach(deviceBytes)-s.SizeBytes <= s.slack
+}
 
 const (
 	extSuperblockAt   = 1024
@@ -70,6 +92,7 @@ func ReadSuperblock(device io.ReaderAt) (Superblock, error) {
 func parseExt(raw []byte) Superblock {
 	const (
 		stateClean       = 0x1
+		errorsPanic      = 3
 		compatJournal    = 0x4
 		incompatRecover  = 0x4
 		incompat64Bit    = 0x80
@@ -87,7 +110,8 @@ func parseExt(raw []byte) Superblock {
 	super := Superblock{
 		Type: fsoptions.Ext2, UUID: uuidAt(raw, 0x68), SizeBytes: blocks * blockSize,
 		Damaged: le.Uint16(raw[0x3a:]) != stateClean, Unreplayed: incompat&incompatRecover != 0,
-		blockSize: blockSize, slack: inodeTable + groupExtraBlocks*blockSize,
+		blockSize: blockSize, slack: inodeTable + groupExtraBlocks*blockSize, limit: extBlockLimit(raw, incompat&incompat64Bit != 0) * blockSize,
+		choosesOnError: le.Uint16(raw[0x3c:]) == errorsPanic || bytes.Contains(raw[0x200:0x240], []byte("errors=")),
 	}
 	switch {
 	case incompat&^incompatOfExt3 != 0 || roCompat&^roCompatOfExt3 != 0:
@@ -96,6 +120,17 @@ func parseExt(raw []byte) Superblock {
 		super.Type = fsoptions.Ext3
 	}
 	return super
+}
+
+// extBlockLimit follows from the 32 bits of an inode's number, since every group of blocks brings as many inodes as the first.
+func extBlockLimit(raw []byte, wideBlockNumbers bool) int64 {
+	const mostBlocks = 1 << 46 // This keeps the figures of a damaged superblock from overflowing.
+	firstBlock, groupBlocks, groupInodes := uint64(le.Uint32(raw[0x14:])), uint64(le.Uint32(raw[0x20:])), uint64(le.Uint32(raw[0x28:]))
+	blocks := firstBlock + math.MaxUint32/max(groupInodes, 1)*groupBlocks
+	if !wideBlockNumbers {
+		blocks = min(blocks, math.MaxUint32)
+	}
+	return int64(min(blocks, mostBlocks))
 }
 
 func uuidAt(raw []byte, offset int) string { return uuid.UUID(raw[offset : offset+16]).String() }

@@ -58,12 +58,17 @@ const (
 
 // Options are a user's choices for one filesystem. Zero sizes mean the defaults.
 type Options struct {
-	Type          Type
+	Type Type
+	// AnyType means that the user named no type, so that Type is only for formatting.
+	AnyType       bool
 	BlockSize     int
 	InodeSize     int
 	BytesPerInode int
 	Check         CheckPolicy
 }
+
+// Allows reports whether the volume may be mounted as a type.
+func (o Options) Allows(t Type) bool { return t == o.Type || o.AnyType && t.Supported() }
 
 // DefaultBlockSize is also the largest: most kernels cannot mount a filesystem
 // whose blocks are larger than a memory page.

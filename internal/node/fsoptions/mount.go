@@ -13,18 +13,14 @@ type Mount []string
 // redirecting options make mount(8) mount something other than the device that was verified.
 var redirecting = []string{"bind", "rbind", "move", "remount", "loop", "offset", "sizelimit", "helper", "device"}
 
-// ParseMount splits a volume's mount flags at commas, except within quotes, where SELinux contexts have them.
+// ParseMount splits and checks a volume's mount flags.
 func ParseMount(flags []string) (Mount, error) {
 	var options Mount
 	for _, flag := range flags {
 		if strings.Count(flag, `"`)%2 != 0 {
 			return nil, fault.Invalid.Errorf("a mount option has an unclosed quote")
 		}
-		quoted := false
-		for _, option := range splitFunc(flag, func(r rune) bool {
-			quoted = quoted != (r == '"')
-			return r == ',' && !quoted
-		}) {
+		for _, option := range SplitMount(flag) {
 			if name, _, _ := strings.Cut(option, "="); slices.Contains(redirecting, name) {
 				return nil, fault.Invalid.Errorf("the mount option %s would mount something other than the volume's disk; remove it", name)
 			}
@@ -34,19 +30,34 @@ func ParseMount(flags []string) (Mount, error) {
 	return options, nil
 }
 
-// splitFunc is strings.FieldsFunc for a function with state: it promises the order of its calls.
-func splitFunc(text string, separates func(rune) bool) []string {
-	var fields []string
-	start := 0
+// SplitMount splits options at commas, except within quotes, where SELinux contexts have them.
+func SplitMount(text string) Mount {
+	var options Mount
+	start, quoted := 0, false
 	for i, r := range text + "," {
-		if separates(r) {
-			if field := strings.TrimSpace(text[start:i]); field != "" {
-				fields = append(fields, field)
+		if quoted = quoted != (r == '"'); r == ',' && !quoted {
+			if option := strings.TrimSpace(text[start:i]); option != "" {
+				options = append(options, option)
 			}
 			start = i + 1
 		}
 	}
-	return fields
+	return options
+}
+
+// Sets reports whether an option is given, with any value.
+func (o Mount) Sets(name string) bool {
+	return slices.ContainsFunc(o, func(option string) bool { return strings.HasPrefix(option, name+"=") })
+}
+
+// Masked hides the options' values in a text, since they may be secrets.
+func (o Mount) Masked(text string) string {
+	for _, option := range o {
+		if name, value, _ := strings.Cut(option, "="); value != "" {
+			text = strings.ReplaceAll(text, option, name+"=***")
+		}
+	}
+	return text
 }
 
 // Has reports whether a switch is on. As in mount(8), the last of "ro" and "rw", or of "noexec" and "exec", wins.

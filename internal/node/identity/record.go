@@ -31,9 +31,15 @@ type Record struct {
 	GrowthPending  bool     `json:"growthPending,omitempty"`
 	Release        *Release `json:"release,omitempty"`
 
+	// LeftReadOnly is the fingerprint of a filesystem that an unstage made read-only, since a holder kept it alive.
+	LeftReadOnly string `json:"leftReadOnly,omitempty"`
+
 	// UnfinishedChecks counts the runs of fsck in a row that did not reach their end.
 	UnfinishedChecks int     `json:"unfinishedChecks,omitempty"`
 	Intent           *Intent `json:"formatIntent,omitempty"`
+
+	// Unreadable marks what this process remembers of a record whose file it cannot read. Saving it leaves the file alone.
+	Unreadable bool `json:"-"`
 }
 
 // Intent says that the plugin proved a device blank and began to format it.

@@ -2,7 +2,6 @@
 package monitor
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -33,23 +32,23 @@ type Cluster interface {
 	StagingSuffixes(ctx context.Context, node string) (map[string]string, error)
 }
 
-// HealthChecker lists and checks the node's volumes, as a staging.HealthChecker does.
-type HealthChecker interface {
-	Staged(inherited map[string]string) ([]staging.Staged, error)
+// Survey lists and checks the node's volumes from one look at the node, as a staging.Survey does.
+type Survey interface {
+	Staged(ctx context.Context, inherited map[string]string) []staging.Staged
 	Busy(volumeID string) bool
 	Check(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error)
 }
 
 // Config is what Run works with. Cluster, Events and Metrics may be nil.
 type Config struct {
-	Node          string
-	Interval      time.Duration
-	HealthChecker HealthChecker
-	VMLimits      func(context.Context) tuning.Limits
-	Cluster       Cluster
-	Events        cluster.Recorder
-	Logger        *slog.Logger
-	Metrics       prometheus.Registerer
+	Node     string
+	Interval time.Duration
+	Survey   func() (Survey, error)
+	VMLimits func(context.Context) tuning.Limits
+	Cluster  Cluster
+	Events   cluster.Recorder
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
 }
 
 type watch struct {
@@ -89,10 +88,11 @@ func Run(ctx context.Context, config Config) {
 
 func (w *watch) check(ctx context.Context) error {
 	w.inherit(ctx)
-	staged, err := w.HealthChecker.Staged(w.inherited)
+	survey, err := w.Survey()
 	if err != nil {
 		return err
 	}
+	staged := survey.Staged(ctx, w.inherited)
 	volumes := make([]volume, len(staged))
 	var checks sync.WaitGroup
 	for i, s := range staged {
@@ -101,15 +101,13 @@ func (w *watch) check(ctx context.Context) error {
 		if old := slices.IndexFunc(w.volumes, func(old volume) bool { return old.Staged == s }); old >= 0 {
 			*v = w.volumes[old]
 		}
-		checks.Go(func() { w.checkVolume(ctx, v) })
+		checks.Go(func() { w.checkVolume(ctx, survey, v) })
 		checks.Go(func() { w.readRecord(ctx, v) })
 	}
 	checks.Wait()
-	// A volume that was unstaged meanwhile only seemed unhealthy.
-	if staged, err = w.HealthChecker.Staged(w.inherited); err != nil || ctx.Err() != nil {
-		return cmp.Or(err, ctx.Err())
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	volumes = slices.DeleteFunc(volumes, func(v volume) bool { return !slices.Contains(staged, v.Staged) })
 	vm := w.vm
 	if len(volumes) > 0 && vm == (tuning.Limits{}) {
 		vm = w.VMLimits(ctx)
@@ -134,15 +132,15 @@ func (w *watch) inherit(ctx context.Context) {
 }
 
 // checkVolume keeps the earlier findings if the volume is busy or cannot be checked.
-func (w *watch) checkVolume(ctx context.Context, v *volume) {
-	if v.unchecked = false; w.HealthChecker.Busy(v.VolumeID) {
+func (w *watch) checkVolume(ctx context.Context, survey Survey, v *volume) {
+	if v.unchecked = false; survey.Busy(v.VolumeID) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	findings, err := w.HealthChecker.Check(ctx, v.VolumeID, v.Path)
+	findings, err := survey.Check(ctx, v.VolumeID, v.Path)
 	switch {
-	case w.HealthChecker.Busy(v.VolumeID):
+	case survey.Busy(v.VolumeID):
 	case err != nil:
 		v.unchecked = true
 		w.Logger.Debug("a volume's health could not be checked", "volume", v.VolumeID, "error", err)

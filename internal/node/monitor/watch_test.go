@@ -38,13 +38,13 @@ func (n *fakeNode) locked(do func()) {
 	do()
 }
 
-func (n *fakeNode) Staged(map[string]string) (staged []staging.Staged, _ error) {
+func (n *fakeNode) Staged(context.Context, map[string]string) (staged []staging.Staged) {
 	n.locked(func() {
 		if !n.removed {
 			staged = []staging.Staged{{VolumeID: "disk", Path: "/staged"}}
 		}
 	})
-	return staged, nil
+	return staged
 }
 
 func (n *fakeNode) Busy(string) (busy bool) {
@@ -81,7 +81,7 @@ func (n *fakeNode) Record(event cluster.Event) {
 func watchFakeNode(t *testing.T) *fakeNode {
 	n := &fakeNode{t: t, registry: prometheus.NewRegistry()}
 	go Run(t.Context(), Config{
-		Node: "node", Interval: interval, HealthChecker: n, Cluster: n, Events: n, Logger: slog.New(slog.DiscardHandler), Metrics: n.registry,
+		Node: "node", Interval: interval, Survey: func() (Survey, error) { return n, nil }, Cluster: n, Events: n, Logger: slog.New(slog.DiscardHandler), Metrics: n.registry,
 		VMLimits: func(context.Context) tuning.Limits { return tuning.Limits{IOPS: 6400, MBps: 2} },
 	})
 	time.Sleep(interval / 2)

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // The searches in this file see only the processes of the caller's PID
-// namespace. They read names from /proc and follow no link, so none can hang.
+// namespace. They ask no filesystem for anything, so none can hang.
 
 // Holder is a process that keeps something in use.
 type Holder struct {
@@ -24,9 +26,6 @@ func (h Holder) String() string {
 	return fmt.Sprintf("process %d (%q) at %q", h.PID, h.Command, h.Path)
 }
 
-// Flush writes out the filesystem that the holder has mounted.
-func (h Holder) Flush() error { return Flush(filepath.Join(procDir(h.PID), "root", h.Path)) }
-
 // MountedElsewhere returns one process for each other mount namespace in which a filesystem is mounted.
 func MountedElsewhere(superblock uint64) []Holder {
 	own, _ := os.Readlink("/proc/self/ns/mnt")
@@ -38,7 +37,7 @@ func MountedElsewhere(superblock uint64) []Holder {
 			continue
 		}
 		seen[namespace] = true
-		table, _ := readTable(procDir(pid) + "/mountinfo")
+		table, _ := readTable(procDir(pid)+"/mountinfo", 0)
 		if mounts := table.Of(superblock); len(mounts) > 0 {
 			holders = append(holders, newHolder(pid, mounts[0].Path))
 		}
@@ -46,12 +45,12 @@ func MountedElsewhere(superblock uint64) []Holder {
 	return holders
 }
 
-// Users returns the processes that have one of the paths, or a file below one, open or as their working directory.
+// Users returns the processes that have one of the paths, or a file below one, open, running or as their working directory.
 func Users(paths ...string) []Holder {
 	var holders []Holder
 	for _, pid := range otherProcesses() {
 		links, _ := filepath.Glob(procDir(pid) + "/fd/*")
-		for _, link := range append(links, procDir(pid)+"/cwd") {
+		for _, link := range append(links, procDir(pid)+"/cwd", procDir(pid)+"/exe") {
 			target, _ := os.Readlink(link)
 			if slices.ContainsFunc(paths, func(path string) bool { return within(target, path) }) {
 				holders = append(holders, newHolder(pid, target))
@@ -60,6 +59,55 @@ func Users(paths ...string) []Holder {
 		}
 	}
 	return holders
+}
+
+// Writers returns the processes that have a file open for writing in the filesystem at path, through any mount of it.
+func Writers(path string) []Holder {
+	filesystem, known := filesystemOf(path)
+	if !known {
+		return nil
+	}
+	var holders []Holder
+	for _, pid := range otherProcesses() {
+		links, _ := filepath.Glob(procDir(pid) + "/fd/*")
+		for _, link := range links {
+			// The link's own mode says how the file was opened.
+			if info, err := os.Lstat(link); err != nil || info.Mode()&0o200 == 0 {
+				continue
+			}
+			if other, known := filesystemOf(link); known && other == filesystem {
+				target, _ := os.Readlink(link)
+				holders = append(holders, newHolder(pid, target))
+				break
+			}
+		}
+	}
+	return holders
+}
+
+func filesystemOf(path string) (number uint64, known bool) {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat)
+	return unix.Mkdev(stat.Dev_major, stat.Dev_minor), err == nil
+}
+
+// Blame names what keeps the mount at path busy.
+func Blame(path string) string {
+	var names []string
+	table, _ := Read()
+	for _, inner := range table.Where(func(e Entry) bool { return e.Path != path && within(e.Path, path) }) {
+		names = append(names, "the mount at "+inner.Path)
+	}
+	loops, _ := filepath.Glob("/sys/block/loop*")
+	for _, loop := range loops {
+		if file, _ := os.ReadFile(loop + "/loop/backing_file"); within(strings.TrimSpace(string(file)), path) {
+			names = append(names, "the loop device /dev/"+filepath.Base(loop))
+		}
+	}
+	if users := Users(path); len(users) > 0 || len(names) == 0 {
+		names = append(names, Describe(users))
+	}
+	return strings.Join(names, ", ")
 }
 
 // Describe names the first few holders.

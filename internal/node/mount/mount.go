@@ -84,22 +84,29 @@ func unmountAll(path string, flags int) error {
 	// A concurrent statfs, or a child between fork and exec, keeps a mount busy for a moment.
 	const busyTimeout, pause = time.Second, 20 * time.Millisecond
 	for start := time.Now(); ; {
+		refused := unix.Unmount(path, flags)
+		if refused == nil {
+			continue
+		}
+		if errors.Is(refused, unix.EBUSY) && time.Since(start) < busyTimeout {
+			time.Sleep(pause)
+			continue
+		}
 		table, err := Read()
 		if err != nil {
 			return err
 		}
-		if _, mounted := table.At(path); !mounted {
-			awaitCopies()
-			return nil
+		if _, mounted := table.At(path); mounted {
+			return fmt.Errorf("unmount %s: %w", path, refused)
 		}
-		err = unix.Unmount(path, flags)
-		if errors.Is(err, unix.EBUSY) && time.Since(start) < busyTimeout {
-			time.Sleep(pause)
-		} else if err != nil {
-			return fmt.Errorf("unmount %s: %w", path, err)
-		}
+		awaitCopies()
+		return nil
 	}
 }
+
+// DropCopies removes an empty directory that was a mount point. The kernel
+// then drops the copies of that mount which other namespaces took when they were made.
+func DropCopies(path string) { _ = unix.Rmdir(path) }
 
 // Flush writes out all that the filesystem at path holds in memory.
 func Flush(path string) error {

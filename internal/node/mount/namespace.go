@@ -55,7 +55,7 @@ func dropAllBut(needed []string) {
 			needed = append(slices.Clip(needed), resolved)
 		}
 	}
-	table, _ := readTable("/proc/thread-self/mountinfo")
+	table, _ := readTable("/proc/thread-self/mountinfo", 0)
 	for _, entry := range table {
 		leadsThere := slices.ContainsFunc(needed, func(path string) bool { return within(path, entry.Path) })
 		system := slices.ContainsFunc(systemDirs, func(dir string) bool { return within(entry.Path, dir) })

@@ -10,9 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 )
 
 // Entry is one mount.
@@ -28,38 +32,93 @@ type Entry struct {
 	// Unlinked is a bind mount of a file that has since been deleted.
 	Unlinked bool
 
-	id, parent int
-	root       string
+	id, parent         int
+	root, superOptions string
 }
 
-// Table lists mounts, the older first.
+// Table lists mounts, the older first. Callers share it, and must not change it.
 type Table []Entry
 
-// Read returns this process's mount table.
-func Read() (Table, error) { return readTable("/proc/self/mountinfo") }
+// latest is the last table that was read, and when that read began.
+var latest struct {
+	sync.Mutex
+	table Table
+	began time.Time
+}
 
-func readTable(path string) (Table, error) {
+// Read returns this process's mount table, from a read that began after the call.
+// Calls that overlap share one read, since a busy node has thousands of mounts.
+func Read() (Table, error) {
+	asked := time.Now()
+	latest.Lock()
+	defer latest.Unlock()
+	if !latest.began.After(asked) {
+		began := time.Now()
+		table, err := readTable("/proc/self/mountinfo", len(latest.table))
+		if err != nil {
+			return nil, err
+		}
+		latest.table, latest.began = table, began
+	}
+	return latest.table, nil
+}
+
+func readTable(path string, likelySize int) (Table, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}
 	defer file.Close()
-	infos, err := mountinfo.GetMountsFromReader(file, nil)
-	if err != nil {
+	table := make(Table, 0, likelySize+8)
+	if _, err := mountinfo.GetMountsFromReader(file, func(info *mountinfo.Info) (skip, stop bool) {
+		table = append(table, entryOf(info))
+		return true, false
+	}); err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}
-	table := make(Table, len(infos))
-	for i, info := range infos {
-		readOnly := slices.Contains(strings.Split(info.Options, ","), "ro")
-		super := strings.Split(info.VFSOptions, ",")
-		table[i] = Entry{
-			Path: info.Mountpoint, FSType: info.FSType, Source: info.Source, Superblock: unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
-			ReadOnly: readOnly, RemountedReadOnly: !readOnly && (slices.Contains(super, "ro") || slices.Contains(super, "emergency_ro")),
-			Unlinked: strings.HasSuffix(info.Root, "//deleted"),
-			id:       info.ID, parent: info.Parent, root: info.Root,
+	return table, nil
+}
+
+func entryOf(info *mountinfo.Info) Entry {
+	readOnly := hasOption(info.Options, "ro")
+	return Entry{
+		Path: info.Mountpoint, FSType: info.FSType, Source: info.Source, Superblock: unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
+		ReadOnly: readOnly, RemountedReadOnly: !readOnly && (hasOption(info.VFSOptions, "ro") || hasOption(info.VFSOptions, "emergency_ro")),
+		Unlinked: strings.HasSuffix(info.Root, "//deleted"),
+		id:       info.ID, parent: info.Parent, root: info.Root, superOptions: info.VFSOptions,
+	}
+}
+
+func hasOption(options, name string) bool {
+	for option := range strings.SplitSeq(options, ",") {
+		if option == name {
+			return true
 		}
 	}
-	return table, nil
+	return false
+}
+
+// SELinuxContext returns the label that the kernel gives to every file of the mount, if any.
+func (e Entry) SELinuxContext() string { return fsoptions.SplitMount(e.superOptions).SELinuxContext() }
+
+// LabelsEachFile reports whether SELinux is on, and goes by the labels that are stored with the mount's files.
+func (e Entry) LabelsEachFile() bool {
+	return hasOption(e.superOptions, "seclabel") && e.SELinuxContext() == ""
+}
+
+// MayBeDevice reports whether the mount may be a bind of a device node. Such a one is in memory, so a stat of it cannot hang.
+func (e Entry) MayBeDevice() bool {
+	return e.root != "/" && (e.FSType == "devtmpfs" || e.FSType == "tmpfs")
+}
+
+// Where returns the mounts that pass a test, in a table that the caller may change.
+func (t Table) Where(keep func(Entry) bool) (kept Table) {
+	for _, entry := range t {
+		if keep(entry) {
+			kept = append(kept, entry)
+		}
+	}
+	return kept
 }
 
 // At returns the topmost mount at a resolved path.
@@ -74,7 +133,7 @@ func (t Table) At(path string) (Entry, bool) {
 
 // Of returns the mounts of one filesystem.
 func (t Table) Of(superblock uint64) Table {
-	return slices.DeleteFunc(slices.Clone(t), func(e Entry) bool { return e.Superblock != superblock })
+	return t.Where(func(e Entry) bool { return e.Superblock == superblock })
 }
 
 // Besides returns the other mounts of e's filesystem. It leaves out the copies

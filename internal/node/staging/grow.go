@@ -19,6 +19,8 @@ const (
 	sizeWait = 10 * time.Second
 	// partitionTail is the room that a partition table and alignment take at the end of a disk.
 	partitionTail = 2 << 20
+	// sizeStep is the unit of disks' sizes. A default ext4 stops a fraction of one short of 64 TiB, which is no failure.
+	sizeStep = 1 << 30
 )
 
 // growBeforeMount grows an ext that the kernel would refuse to grow once it is
@@ -36,7 +38,7 @@ func (a *attempt) growBeforeMount() error {
 		return err
 	}
 	return a.runJob(a.op, growJob, a.heavy, func(ctx context.Context) error {
-		if err := filesystem.GrowExt(ctx, a.device.Path); err != nil {
+		if err := filesystem.GrowExt(ctx, a.device.Path, a.super, a.size); err != nil {
 			return fmt.Errorf("grow the filesystem on %s: %w", a.where(), err)
 		}
 		return a.rereadSuperblock()
@@ -45,17 +47,27 @@ func (a *attempt) growBeforeMount() error {
 
 // finishGrowth makes a restored or cloned filesystem fill its larger disk.
 func (a *attempt) finishGrowth(path string) error {
-	if !a.record.GrowthPending {
-		return nil
+	if a.record.GrowthPending {
+		if err := a.grow(a.op, filesystem.Mounted{Type: a.volume.Filesystem.Type, Device: a.device.Path, Path: path}, a.size); err != nil {
+			return err
+		}
+		a.record.GrowthPending = false
+		if err := a.config.Records.Save(a.record); err != nil {
+			return err
+		}
 	}
-	if err := a.grow(a.op, filesystem.Mounted{Type: a.volume.Filesystem.Type, Device: a.device.Path, Path: path}, a.size); err != nil {
-		return err
+	if a.super.Unreachable(a.size) > 0 {
+		a.warn(a.volume.VolumeID, reason.FilesystemAtLimit, atLimit(a.super, a.size))
 	}
-	a.record.GrowthPending = false
-	return a.config.Records.Save(a.record)
+	return nil
 }
 
-// grow returns nil only if the filesystem has been measured to fill its device.
+func atLimit(super filesystem.Superblock, deviceSize int64) string {
+	return fmt.Sprintf("this %s has no numbers for more inodes or blocks, so it cannot use the last %d of its device's %d bytes; for more room, copy the files to a new volume",
+		super.Type, super.Unreachable(deviceSize), deviceSize)
+}
+
+// grow returns nil only if the filesystem has been measured to fill as much of its device as it can.
 func (s *Stager) grow(op *operation, fs filesystem.Mounted, deviceSize int64) error {
 	super, err := fs.Measure()
 	if err != nil || super.Fills(deviceSize) {
@@ -111,7 +123,7 @@ func (s *Stager) grownSize(op *operation, disk *device.Device, required int64) (
 	}
 	size, err := disk.Number.Size()
 	if err == nil && disk.Number.Start()+size+partitionTail < required {
-		err = fault.Precondition.Errorf("the disk has grown to %d bytes, and its partition %s has %d; the driver does not change partition tables, so grow the partition by hand", diskSize, disk.Path, size)
+		err = reason.PartitionTooSmall.Errorf("the disk has grown to %d bytes, and its partition %s has %d; the driver does not change partition tables, so grow the partition by hand", diskSize, disk.Path, size)
 	}
 	return size, err
 }
@@ -138,14 +150,21 @@ func (s *Stager) expandFilesystem(op *operation, m *mounted, disk *device.Device
 		return fault.Invalid.Errorf("the driver cannot grow the %s at %s", fs.Type, m.Path)
 	}
 	// The path may be a pod's read-only view of a writable staging mount.
-	mounts := m.table.Of(m.Superblock)
+	mounts := append(mount.Table{m.Entry}, m.siblings...)
 	if i := slices.IndexFunc(mounts, func(e mount.Entry) bool { return !e.ReadOnly && !e.RemountedReadOnly }); i >= 0 {
 		fs.Path = mounts[i].Path
-		return s.grow(op, fs, size)
+		if err := s.grow(op, fs, size); err != nil {
+			return err
+		}
 	}
-	super, err := fs.Measure()
-	if err == nil && !super.Fills(size) {
-		err = fault.Precondition.Errorf("the filesystem at %s is read-only; it will grow when it is next staged for writing", m.Path)
+	switch super, err := fs.Measure(); {
+	case err != nil:
+		return err
+	case !super.Fills(size):
+		return fault.Precondition.Errorf("the filesystem at %s is read-only; it will grow when it is next staged for writing", m.Path)
+	// After this kind of error, kubelet stops asking and still starts the pod.
+	case super.Unreachable(size) >= sizeStep:
+		return reason.FilesystemAtLimit.Errorf("%s", atLimit(super, size))
 	}
-	return err
+	return nil
 }

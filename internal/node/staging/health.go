@@ -4,18 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/health"
-	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
-	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -24,7 +21,8 @@ const metadataAge = 2 * time.Second
 
 // HealthChecker looks for what has gone wrong with volumes since they were staged. It writes nothing.
 type HealthChecker struct {
-	stager *Stager
+	stager    *Stager
+	kernelLog *filesystem.KernelLog
 
 	mu sync.Mutex
 	// metadata is the service's last answer, to a request that was sent at asked.
@@ -33,65 +31,43 @@ type HealthChecker struct {
 }
 
 // NewHealthChecker returns a checker of the Stager's volumes.
-func NewHealthChecker(s *Stager) *HealthChecker { return &HealthChecker{stager: s} }
-
-// Staged is a volume that is in service on this node.
-type Staged struct {
-	VolumeID, Path string
-	// Device is the disk or partition, and Instance identifies its attachment.
-	Device   device.Number
-	Instance string
+func NewHealthChecker(s *Stager) *HealthChecker {
+	h := &HealthChecker{stager: s, kernelLog: filesystem.OpenKernelLog()}
+	context.AfterFunc(s.lifetime, h.kernelLog.Close)
+	return h
 }
 
-// Staged lists the volumes that were staged since the node booted. Those that
-// another plugin staged have no record: inherited maps them to the ends of their staging paths.
-func (h *HealthChecker) Staged(inherited map[string]string) ([]Staged, error) {
-	var staged []Staged
-	for _, record := range h.stager.config.Records.Others("") {
-		number, err := device.ParseNumber(record.Device)
-		if err == nil && record.StagingPath != "" && record.Release == nil && device.OfThisBoot(record.Instance) {
-			staged = append(staged, Staged{record.VolumeID, record.StagingPath, number, record.Instance})
-		}
-	}
-	if len(inherited) == 0 {
-		return staged, nil
-	}
-	table, err := mount.Read()
-	for id, suffix := range inherited {
-		i := slices.IndexFunc(table, func(entry mount.Entry) bool { return strings.HasSuffix(entry.Path, suffix) })
-		if i >= 0 && !slices.ContainsFunc(staged, func(s Staged) bool { return strings.EqualFold(s.VolumeID, id) }) {
-			number := sourceOf(table[i])
-			staged = append(staged, Staged{id, table[i].Path, number, number.Instance()})
-		}
-	}
-	return staged, err
-}
-
-// Busy reports whether a call is changing the volume, so that its mounts may be half made.
-func (h *HealthChecker) Busy(volumeID string) bool {
-	h.stager.mu.Lock()
-	defer h.stager.mu.Unlock()
-	return h.stager.running[identity.Key(volumeID)] != nil
-}
-
-// Check says all that is wrong with a volume. The error is fault.NotFound if this node knows nothing of it.
+// Check is that of a fresh Survey.
 func (h *HealthChecker) Check(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error) {
-	s := h.stager
-	findings, err := s.checkMounts(ctx, volumeID, paths...)
+	survey, err := h.Survey()
 	if err != nil {
 		return nil, err
 	}
-	record, _ := s.config.Records.Load(volumeID) // One that cannot be read leaves fewer things to compare.
+	return survey.Check(ctx, volumeID, paths...)
+}
+
+// Check says all that is wrong with a volume. The error is fault.NotFound if this node knows nothing of it.
+func (h *Survey) Check(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error) {
+	s := h.stager
+	record, unreadable := s.load(volumeID)
+	paths = slices.Compact(slices.Concat(paths, []string{record.StagingPath}, record.Targets))
+	findings, err := h.checkMounts(ctx, record, paths)
+	if err != nil {
+		return nil, err
+	}
+	if unreadable != nil && !slices.ContainsFunc(findings, func(f health.Finding) bool { return f.Reason == reason.UnreadableRecord }) {
+		findings = append(findings, s.finding(reason.UnreadableRecord, health.Degraded, reason.Text(unreadable)))
+	}
 	metadata := h.metadataSince(ctx, record.StagedAt)
 	more, err := sharedRead(ctx, s, fmt.Sprint("examine ", identity.Key(volumeID), paths), func() ([]health.Finding, error) {
-		for _, path := range slices.Concat(paths, []string{record.StagingPath}, record.Targets) {
-			if m, err := s.volumeMount(volumeID, path); err == nil {
+		for _, path := range paths {
+			if m, err := h.volumeMount(record, path); err == nil {
 				return h.checkMount(m, record, metadata)
 			} else if !fault.Is(err, fault.NotFound) {
 				return nil, err
 			}
 		}
-		if record.StagingPath == "" && !h.Busy(volumeID) {
+		if !h.inService(record) && record.Release == nil && !h.Busy(volumeID) {
 			return nil, fault.NotFound.Errorf("the volume %q is not on this node", volumeID)
 		}
 		return nil, nil
@@ -127,10 +103,10 @@ func (h *HealthChecker) metadataSince(ctx context.Context, staged time.Time) *im
 	return h.metadata
 }
 
-func (h *HealthChecker) checkMount(m *mounted, record identity.Record, metadata *imds.Instance) ([]health.Finding, error) {
+func (h *Survey) checkMount(m *mounted, record identity.Record, metadata *imds.Instance) ([]health.Finding, error) {
 	var findings []health.Finding
 	if !m.raw {
-		if seen := (filesystem.Mounted{Type: fsoptions.Type(m.FSType), Path: m.Path}).Errors(m.source.Name()); seen != "" {
+		if seen := (filesystem.Mounted{Type: fsoptions.Type(m.FSType), Path: m.Path}).Errors(m.source.Name(), h.kernelLog); seen != "" {
 			damage := reason.FilesystemErrors.Errorf("%s; take a snapshot, then repair the filesystem", seen)
 			findings = append(findings, h.stager.finding(reason.FilesystemErrors, health.Degraded, reason.Text(damage)))
 		}
@@ -144,8 +120,8 @@ func (h *HealthChecker) checkMount(m *mounted, record identity.Record, metadata 
 }
 
 // detectSwap finds a disk that took the volume's LUN without the kernel noticing.
-func (h *HealthChecker) detectSwap(m *mounted, record identity.Record, metadata *imds.Instance) (string, error) {
-	disk, err := h.stager.config.Finder.OpenNumber(m.disk)
+func (h *Survey) detectSwap(m *mounted, record identity.Record, metadata *imds.Instance) (string, error) {
+	disk, err := h.disks.OpenNumber(m.disk)
 	if err != nil {
 		return "", fmt.Errorf("open the volume's device: %w", err)
 	}
@@ -173,9 +149,9 @@ func (s *Stager) finding(why reason.Reason, severity health.Severity, message st
 	return health.Finding{Node: s.config.Node, Reason: why, Severity: severity, Message: "On node " + s.config.Node + ": " + message}
 }
 
-// checkMounts says what is wrong with a volume at the given paths or, given none, where it is staged.
-func (s *Stager) checkMounts(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error) {
-	key := identity.Key(volumeID)
+// checkMounts says what is wrong with a volume at the given paths.
+func (h *Survey) checkMounts(ctx context.Context, record identity.Record, paths []string) ([]health.Finding, error) {
+	s, key := h.stager, identity.Key(record.VolumeID)
 	s.mu.Lock()
 	last := s.failures[key]
 	s.mu.Unlock()
@@ -185,10 +161,9 @@ func (s *Stager) checkMounts(ctx context.Context, volumeID string, paths ...stri
 		return []health.Finding{s.finding(refused.Reason(), health.Inaccessible, reason.Text(refused))}, nil
 	}
 	return sharedRead(ctx, s, fmt.Sprint("health ", key, paths), func() ([]health.Finding, error) {
-		record, _ := s.config.Records.Load(volumeID)
-		staged := record.StagingPath != "" && !record.Raw && record.Release == nil
-		for _, path := range append(append(paths, record.StagingPath), record.Targets...) {
-			m, err := s.volumeMount(volumeID, path)
+		staged := h.inService(record) && !record.Raw
+		for _, path := range paths {
+			m, err := h.volumeMount(record, path)
 			switch {
 			case fault.Is(err, fault.NotFound) && staged && path == record.StagingPath:
 				return []health.Finding{s.finding(reason.NotStaged, health.Inaccessible, err.Error())}, nil
@@ -197,7 +172,7 @@ func (s *Stager) checkMounts(ctx context.Context, volumeID string, paths ...stri
 			case err != nil:
 				return nil, err
 			}
-			if err := s.broken(m); err != nil {
+			if err := m.broken(h.disks); err != nil {
 				return []health.Finding{s.finding(reason.BrokenMount, health.Inaccessible, reason.Text(brokenMount(path, err)))}, nil
 			}
 			if m.RemountedReadOnly && !m.raw {

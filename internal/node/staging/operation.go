@@ -125,6 +125,8 @@ func (s *Stager) finish(op *operation, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, key)
+	maps.DeleteFunc(s.ended, func(_ string, at time.Time) bool { return time.Since(at) > failureTTL })
+	s.ended[key] = time.Now()
 	maps.DeleteFunc(s.failures, func(k string, f failure) bool { return k == key || time.Since(f.at) > failureTTL })
 	if err != nil {
 		op.err = fmt.Errorf("%s %q: %w", op.name, op.volumeID, err)

@@ -66,6 +66,10 @@ func (a *attempt) check(full bool) error {
 			a.warn(a.volume.VolumeID, reason.CheckKilled, fmt.Sprintf("running fsck again; the last %d did not reach their end", earlier))
 		}
 		repairs, err := filesystem.Check(ctx, a.device.Path, full)
+		if errors.Is(err, filesystem.ErrCheckerTooOld) && !long {
+			a.warn(a.volume.VolumeID, reason.CheckerTooOld, fmt.Sprintf("mounting without a check, as the filesystem is marked as clean: %v", err))
+			err = nil
+		}
 		return a.checked(repairs, err)
 	})
 }
@@ -78,6 +82,9 @@ func (a *attempt) checked(repairs string, err error) error {
 	}
 	if errors.Is(err, filesystem.ErrDamaged) {
 		err = reason.FilesystemDamaged.Errorf("%s: %v; take a snapshot, then run e2fsck on it", a.where(), err)
+	}
+	if errors.Is(err, filesystem.ErrCheckerTooOld) {
+		err = reason.CheckerTooOld.Errorf("%s cannot be checked, since %v; run a newer e2fsck on it, or upgrade the driver", a.where(), err)
 	}
 	if err != nil {
 		return errors.Join(err, a.config.Records.Save(a.record))

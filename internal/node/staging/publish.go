@@ -39,13 +39,13 @@ func (s *Stager) publishFilesystem(op *operation, volume node.Volume, p node.Pub
 		return err
 	}
 	if existing != nil && !existing.raw && existing.Superblock == staged.Superblock {
-		if staged.FSType != string(volume.Filesystem.Type) {
+		if !volume.Filesystem.Allows(fsoptions.Type(staged.FSType)) {
 			return fault.Conflict.Errorf("%s is already published as %s", target, staged.FSType)
 		}
 		return sameAccess(existing, p)
 	}
 	switch others := staged.others(); {
-	case staged.FSType != string(volume.Filesystem.Type):
+	case !volume.Filesystem.Allows(fsoptions.Type(staged.FSType)):
 		return fault.Precondition.Errorf("the volume is staged as %s, not as %s", staged.FSType, volume.Filesystem.Type)
 	case staged.ReadOnly && !p.ReadOnly:
 		return fault.Precondition.Errorf("the volume is staged read-only, and cannot be published for writing")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -82,7 +81,7 @@ func (a *attempt) compatible(path string, existing *mounted) error {
 	case !healthy: // It will be replaced.
 	case existing.disk != a.device.Number:
 		return conflict("holds %s, which is not the disk at LUN %d", existing.disk.Name(), v.LUN)
-	case existing.FSType != string(v.Filesystem.Type):
+	case !v.Filesystem.Allows(fsoptions.Type(existing.FSType)):
 		return conflict("is mounted as %s, not as %s", existing.FSType, v.Filesystem.Type)
 	case existing.ReadOnly != v.ReadOnly:
 		return conflict("is mounted %s", accessName(existing.ReadOnly))
@@ -104,11 +103,22 @@ func (a *attempt) reuseMount(existing *mounted) error {
 	if owner := a.otherOwner(existing, a.record); owner != "" {
 		return reason.DeviceInUse.Errorf("%s is staged as %q", a.where(), owner)
 	}
+	if a.lacksContext(existing) {
+		return reason.ContextNotApplied.Errorf("%s is mounted without its SELinux context; stop every pod that uses the volume on this node, so that it is staged again", existing.Path)
+	}
+	a.settleType()
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
 	if err := a.saveStaged(existing.Path); err != nil {
 		return err
 	}
 	return a.finishGrowth(existing.Path)
+}
+
+// settleType gives a volume that names no filesystem the one that its disk has.
+func (a *attempt) settleType() {
+	if fs := &a.volume.Filesystem; fs.AnyType && a.super.Type != "" && !fs.Type.Mounts(a.super.Type) {
+		fs.Type = a.super.Type
+	}
 }
 
 // unmountBroken removes a broken staging mount, to make room for a new one.
@@ -131,6 +141,7 @@ func (a *attempt) stageRaw(path string) error {
 }
 
 func (a *attempt) stageFilesystem(path string) error {
+	a.settleType()
 	live, err := a.checkDeviceFree(path)
 	if err != nil {
 		return err
@@ -144,6 +155,9 @@ func (a *attempt) stageFilesystem(path string) error {
 		}
 	}
 	if err := a.mountable(); err != nil {
+		return err
+	}
+	if err := a.checkJournal(); err != nil {
 		return err
 	}
 	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
@@ -193,18 +207,22 @@ func (a *attempt) checkDeviceFree(path string) (live bool, err error) {
 	if err := a.notMountedByOthers(path); err != nil {
 		return false, err
 	}
-	held, err := a.device.HeldExclusively()
-	switch {
+	if alive(a.device.Number) {
+		mount.DropCopies(path)
+	}
+	if filesystem.Alive(a.device.Number.Name()) {
+		if held, err := a.checkHeldFilesystem(); held || err != nil {
+			// A read-only volume gets a filesystem of its own, on a view.
+			return !a.volume.ReadOnly, err
+		}
+	}
+	switch held, err := a.device.HeldExclusively(); {
 	case err != nil:
 		return false, a.unreadable(err)
-	case !held:
-		return false, nil
-	case !filesystem.Alive(a.device.Number.Name()):
+	case held:
 		return false, reason.DeviceInUse.Errorf("%s is held exclusively by %s", a.where(), mount.Describe(mount.Users(a.device.Path, "/dev/"+a.device.Number.Name())))
-	case a.volume.ReadOnly:
-		return false, reason.DeviceInUse.Errorf("%s is still mounted by %s, so it cannot be kept unchanged", a.where(), mount.Describe(mount.MountedElsewhere(uint64(a.device.Number))))
 	}
-	return true, nil
+	return false, nil
 }
 
 func (a *attempt) mountable() error {
@@ -217,56 +235,6 @@ func (a *attempt) mountable() error {
 		return reason.WrongFilesystemType.Errorf("%s is one of %d devices of a btrfs, and a volume is one disk", a.where(), a.super.Devices)
 	}
 	return nil
-}
-
-// mount mounts the filesystem, and reads back from the kernel that the mount is the one that was asked for.
-func (a *attempt) mount(path string, live bool) error {
-	a.enter(a.op, "mounting %s", a.where())
-	if err := os.MkdirAll(path, 0o750); err != nil {
-		return err
-	}
-	if err := a.unchanged(); err != nil {
-		return err
-	}
-	mountAt := a.mountDevice
-	if a.super.Type == fsoptions.Btrfs && !live && filesystem.BtrfsNeedsUniqueUUID() {
-		mountAt = a.mountBtrfsClone
-	}
-	if err := mountAt(path); err != nil {
-		return err
-	}
-	_, made, err := inspect(path)
-	switch {
-	case err != nil:
-	case made == nil:
-		return fmt.Errorf("mount reported success, and nothing is mounted at %s", path)
-	case made.disk != a.device.Number:
-		err = fmt.Errorf("the kernel mounted device %s at %s, not %s", made.disk, path, a.where())
-	case made.ReadOnly != a.volume.ReadOnly || made.RemountedReadOnly:
-		err = fmt.Errorf("the kernel would not mount %s %s; see the node's kernel log", a.where(), accessName(a.volume.ReadOnly))
-	default:
-		if err = mount.Responds(path); err == nil {
-			return nil
-		}
-	}
-	return errors.Join(err, mount.Unmount(path))
-}
-
-func (a *attempt) mountDevice(path string) error {
-	source, fsType, options := a.device.Path, a.volume.Filesystem.Type, a.volume.MountOptions.Without("ro", "rw")
-	if a.volume.ReadOnly {
-		options = slices.DeleteFunc(options, filesystem.NeedsJournal)
-		view, err := a.device.NewView("")
-		if err != nil {
-			return err
-		}
-		defer view.Close()
-		source = view.Path
-		if a.super.Unreplayed {
-			a.warn(a.volume.VolumeID, reason.JournalNotReplayed, "the filesystem was not unmounted cleanly and is staged read-only, so its latest changes do not show; stage it once for writing to replay them")
-		}
-	}
-	return mount.Filesystem(source, path, string(fsType), options, filesystem.MountOptions(fsType, a.volume.ReadOnly)...)
 }
 
 func (a *attempt) rereadSuperblock() (err error) {

@@ -64,6 +64,8 @@ type Stager struct {
 	// running and failures are keyed by identity.Key.
 	running  map[string]*operation
 	failures map[string]failure
+	// ended holds, for a while, when each volume's last operation ended.
+	ended map[string]time.Time
 	// devices holds the ID of the volume that is being staged from each device.
 	devices map[device.Number]string
 }
@@ -73,7 +75,7 @@ func New(config Config) *Stager {
 	s := &Stager{
 		config: config, metrics: newMetrics(config.Metrics),
 		heavy: newSemaphore(config.MaxJobs, config.JobTimeout), light: newSemaphore(config.MaxJobs, config.JobTimeout), btrfs: newSemaphore(1, time.Minute),
-		running: map[string]*operation{}, failures: map[string]failure{}, devices: map[device.Number]string{},
+		running: map[string]*operation{}, failures: map[string]failure{}, ended: map[string]time.Time{}, devices: map[device.Number]string{},
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s

@@ -10,26 +10,31 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
 )
 
 // volumeMount returns the volume's mount at path.
-func (s *Stager) volumeMount(volumeID, path string) (*mounted, error) {
+func volumeMount(table mount.Table, path string, own identity.Record, records func() []identity.Record) (*mounted, error) {
 	var m *mounted
 	if filepath.IsAbs(path) {
 		var err error
-		if _, m, err = inspect(path); err != nil {
+		if _, m, err = inspectIn(table, path); err != nil {
 			return nil, err
 		}
 	}
-	record, _ := s.config.Records.Load(volumeID)
-	if m == nil || !s.belongs(m, record) {
-		return nil, fault.NotFound.Errorf("the volume %q is not mounted at %q", volumeID, path)
+	if m == nil || !m.ofADisk() || m.otherOwner(own, records) != "" {
+		return nil, fault.NotFound.Errorf("the volume %q is not mounted at %q", own.VolumeID, path)
 	}
 	return m, nil
 }
 
 func (s *Stager) healthyMount(volumeID, path string) (*mounted, error) {
-	m, err := s.volumeMount(volumeID, path)
+	table, err := mount.Read()
+	if err != nil {
+		return nil, err
+	}
+	record, _ := s.config.Records.Load(volumeID)
+	m, err := volumeMount(table, path, record, func() []identity.Record { return s.config.Records.Others(volumeID) })
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ import (
 // Unpublish removes the volume's mount at target, and the target itself.
 func (s *Stager) Unpublish(ctx context.Context, volumeID, target string) error {
 	return s.run(ctx, "unpublish", volumeID, func(op *operation) error {
-		// Teardown does without a record that cannot be read, and leaves it as it is.
+		// Teardown goes on with what is remembered of a record that cannot be read.
 		record, _ := s.config.Records.Load(volumeID)
 		s.enter(op, "unmounting %s", target)
 		target, existing, err := inspect(target)
@@ -57,26 +57,28 @@ func (s *Stager) unmount(m *mounted) error {
 	case s.broken(m) != nil:
 		return mount.LazyUnmount(m.Path)
 	}
-	return reason.DeviceInUse.Errorf("%s is in use by %s", m.Path, mount.Describe(mount.Users(m.Path)))
+	return reason.DeviceInUse.Errorf("%s is in use by %s", m.Path, mount.Blame(m.Path))
 }
 
 // Unstage flushes and unmounts the volume, so that its disk can be detached.
 func (s *Stager) Unstage(ctx context.Context, volumeID, path string) error {
 	return s.run(ctx, "unstage", volumeID, func(op *operation) error {
-		record, unreadable := s.config.Records.Load(volumeID)
+		record, _ := s.config.Records.Load(volumeID)
 		s.enter(op, "flushing and unmounting %s", path)
 		path, existing, err := inspect(path)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if existing != nil && s.belongs(existing, record) {
-			if err := s.release(existing, &record, unreadable == nil); err != nil {
+		case existing != nil && s.belongs(existing, record):
+			if err := s.release(existing, &record); err != nil {
 				return err
 			}
-		} else if record.StagingPath != path && (record.StagingPath != "" || record.Intent == nil) {
+		case lost(record):
+			return s.checkUnclaimedDisks(op.ctx, volumeID)
+		case record.StagingPath != path && (record.StagingPath != "" || record.Intent == nil):
 			return nil
 		}
-		if err := s.awaitRelease(op, &record); err != nil || unreadable != nil {
+		if err := s.awaitRelease(op, &record); err != nil {
 			return err
 		}
 		record.Unstage()
@@ -85,24 +87,41 @@ func (s *Stager) Unstage(ctx context.Context, volumeID, path string) error {
 }
 
 // release unmounts a staging mount, having noted which filesystem must now go away.
-func (s *Stager) release(m *mounted, record *identity.Record, save bool) error {
-	if others := m.others(); len(others) > 0 && !m.raw {
+func (s *Stager) release(m *mounted, record *identity.Record) error {
+	if m.raw {
+		return s.unmount(m)
+	}
+	if others := m.others(); len(others) > 0 {
 		return stillPublished(others)
 	}
-	if !m.raw && !m.ReadOnly {
-		// A failed flush cannot be retried, and must not keep the disk on this node for ever.
-		if err := mount.Flush(m.Path); err != nil {
-			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
-		}
-		record.Device, record.Instance, record.StagingPath = m.disk.String(), m.disk.Instance(), m.Path
-		record.Release = &identity.Release{Since: time.Now(), Superblock: m.Superblock}
-		if save {
-			if err := s.config.Records.Save(*record); err != nil {
-				return err
-			}
-		}
+	if !m.ReadOnly {
+		s.thaw(record.VolumeID, m.Path)
+		s.flush(record.VolumeID, m.Path)
+		record.LeftReadOnly = ""
+	}
+	record.Device, record.Instance, record.StagingPath = m.disk.String(), m.disk.Instance(), m.Path
+	record.Raw, record.SELinuxContext = false, m.SELinuxContext()
+	record.Release = &identity.Release{Since: time.Now(), Superblock: m.Superblock}
+	if err := s.config.Records.Save(*record); err != nil {
+		return err
 	}
 	return s.unmount(m)
+}
+
+// thaw ends a freeze that nobody is left to end. A frozen filesystem outlives its last mount.
+func (s *Stager) thaw(volumeID, path string) bool {
+	thawed := mount.Thaw(path)
+	if thawed {
+		s.warn(volumeID, reason.FilesystemThawed, "thawed the filesystem, which was left frozen when its last pod stopped; check the backup hook that froze it")
+	}
+	return thawed
+}
+
+// flush only warns: a failed flush cannot be retried, and must not keep the disk on this node for ever.
+func (s *Stager) flush(volumeID, path string) {
+	if err := mount.Flush(path); err != nil {
+		s.warn(volumeID, reason.FlushFailed, fmt.Sprintf("recent writes may be lost: %v", err))
+	}
 }
 
 func stillPublished(paths []string) error {
@@ -116,8 +135,12 @@ func (s *Stager) awaitRelease(op *operation, record *identity.Record) error {
 	} else if len(targets) > 0 {
 		return stillPublished(targets)
 	}
-	number, _ := device.ParseNumber(record.Device)
-	if present := record.Instance != "" && number.Instance() == record.Instance && s.gone(number) == nil; !present {
+	// Kubelet stops unstaging a raw volume once its directory has gone.
+	if !record.Raw {
+		mount.DropCopies(record.StagingPath)
+	}
+	number, present := deviceOf(*record, s.config.Finder)
+	if !present {
 		return nil // Nothing can write to it any more.
 	}
 	if record.Raw {
@@ -138,7 +161,7 @@ func (s *Stager) awaitRelease(op *operation, record *identity.Record) error {
 	if awaitFilesystemGone(op.ctx, number) {
 		return nil
 	}
-	return s.waitForHolders(record, number)
+	return s.waitForHolders(op.ctx, record, number)
 }
 
 // stagedAsAnother reports whether the record's device has since been staged, and still is, for another volume.
@@ -164,40 +187,22 @@ func (s *Stager) releaseRaw(record *identity.Record, number device.Number) {
 	}
 }
 
-// awaitFilesystemGone gives the kernel a moment to end the filesystem on a device.
-func awaitFilesystemGone(ctx context.Context, number device.Number) bool {
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
-	defer cancel()
-	for filesystem.Alive(number.Name()) {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(20 * time.Millisecond):
+// Holds reports whether a volume may still need an unstage before its disk is detached.
+func (s *Stager) Holds(ctx context.Context, volumeID, path string) bool {
+	holds, err := sharedRead(ctx, s, "holds "+identity.Key(volumeID)+path, func() (bool, error) {
+		record, _ := s.config.Records.Load(volumeID)
+		path, err := mount.Resolve(path)
+		if err != nil {
+			return true, err
 		}
-	}
-	return true
-}
-
-// waitForHolders deals with a filesystem that lives on in another mount
-// namespace. The wait is bounded, since an unrelated pod that mounts the
-// kubelet's directory can hold such a copy for as long as it runs.
-func (s *Stager) waitForHolders(record *identity.Record, number device.Number) error {
-	if record.Release == nil {
-		record.Release = &identity.Release{Since: time.Now(), Superblock: uint64(number)}
-		if err := s.config.Records.Save(*record); err != nil {
-			return err
+		if mounted, err := stillMounted(append([]string{path}, record.Targets...)); err != nil || len(mounted) > 0 {
+			return true, err
 		}
-	}
-	holders := mount.MountedElsewhere(record.Release.Superblock)
-	if len(holders) > 0 {
-		if err := holders[0].Flush(); err != nil {
-			s.warn(record.VolumeID, reason.FlushFailed, fmt.Sprintf("writes made through %s may be lost: %v", holders[0], err))
+		if lost(record) {
+			return s.checkUnclaimedDisks(ctx, volumeID) != nil, nil
 		}
-	}
-	waited := time.Since(record.Release.Since)
-	if waited >= 0 && waited < s.config.ReleaseWait {
-		return reason.FilesystemStillAlive.Errorf("the filesystem is flushed and unmounted here, but %s keeps it alive; waiting up to %s more", mount.Describe(holders), (s.config.ReleaseWait - waited).Round(time.Second))
-	}
-	s.warn(record.VolumeID, reason.FilesystemLeftAlive, fmt.Sprintf("unstaged although %s keeps the filesystem alive; what it writes from now on may be lost", mount.Describe(holders)))
-	return nil
+		number, present := deviceOf(record, s.config.Finder)
+		return record.StagingPath != "" && present && alive(number), nil
+	})
+	return holds || err != nil
 }

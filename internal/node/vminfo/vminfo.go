@@ -49,6 +49,8 @@ type Options struct {
 	// KubeNode, which may be nil, returns the Node's labels, and the handles of
 	// this driver's volumes that Kubernetes has attached or is attaching to it.
 	KubeNode func(context.Context) (labels map[string]string, attachedVolumeIDs []string, err error)
+	// KubeAttachment, which may be nil, reports whether Kubernetes has a VolumeAttachment of a disk to this node.
+	KubeAttachment func(ctx context.Context, diskID string) (bool, error)
 	// AttachLimit, if set, is reported instead of the limit of the VM's size.
 	AttachLimit *int64
 	// ReservedSlots are kept for disks that are not this driver's.
@@ -84,6 +86,7 @@ func (v *VM) Info(ctx context.Context) (node.Info, error) {
 	if err != nil {
 		return node.Info{}, err
 	}
+	v.addDetaching(ctx, &facts)
 	return node.Info{ID: id, Zone: zone, AttachLimit: v.attachLimit(facts)}, nil
 }
 
@@ -178,24 +181,50 @@ func (v *VM) attachLimit(facts nodeFacts) int64 {
 	return max(limit, 1)
 }
 
+// addDetaching finds the volumes that are being detached. Kubernetes clears
+// them from the Node's status first, and keeps their VolumeAttachments to the end.
+func (v *VM) addDetaching(ctx context.Context, facts *nodeFacts) {
+	if v.KubeAttachment == nil || v.AttachLimit != nil || facts.instance == nil || facts.kubeErr != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
+	for _, id := range facts.instance.DataDisks {
+		if v.isOurs(id, *facts) {
+			continue
+		}
+		if attached, err := v.KubeAttachment(ctx, id); err != nil {
+			facts.kubeErr = err
+			return
+		} else if attached {
+			facts.attached = append(facts.attached, id)
+		}
+	}
+}
+
 // foreignDisks counts the data disks that take a slot and are not this driver's volumes.
-func (v *VM) foreignDisks(facts nodeFacts) int64 {
+func (v *VM) foreignDisks(facts nodeFacts) (count int64) {
 	if facts.instance == nil {
 		return 0
 	}
-	var count int64
 	for _, id := range facts.instance.DataDisks {
-		record, _ := v.Records.Load(id)
-		ours := record.StagingPath != "" || slices.ContainsFunc(facts.attached, func(handle string) bool { return identity.SameVolume(node.VolumeID(handle), id) })
-		// Without Kubernetes, the name is all that marks a volume that is attached and not staged.
-		if name := strings.ToLower(path.Base(id)); facts.kubeErr != nil {
-			ours = ours || record.Version != 0 || strings.HasPrefix(name, "pvc-") || strings.Contains(name, "-dynamic-pvc-")
-		}
-		if !ours {
+		if !v.isOurs(id, facts) {
 			count++
 		}
 	}
 	return count
+}
+
+func (v *VM) isOurs(diskID string, facts nodeFacts) bool {
+	// Instance metadata goes on listing a volume for a while after its VolumeAttachment has gone.
+	if record, _ := v.Records.Load(diskID); record.Version != 0 || record.Unreadable {
+		return true
+	}
+	// Without Kubernetes, the name is all that marks a volume that is attached and was never staged.
+	if name := strings.ToLower(path.Base(diskID)); facts.kubeErr != nil && (strings.HasPrefix(name, "pvc-") || strings.Contains(name, "-dynamic-pvc-")) {
+		return true
+	}
+	return slices.ContainsFunc(facts.attached, func(handle string) bool { return identity.SameVolume(node.VolumeID(handle), diskID) })
 }
 
 // Limits is how fast this VM's disks may go, or zero if that is unknown.

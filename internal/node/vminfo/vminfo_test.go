@@ -71,7 +71,7 @@ func TestAttachLimit(t *testing.T) {
 		"no size at all":                  {want: 2},
 		"a set limit":                     {Options{AttachLimit: new(int64(0))}, nodeFacts{instance: with("etcd")}, 0},
 		"ours are attached or staged":     {facts: nodeFacts{instance: with("etcd", "vhd", "staged"), attached: []string{"VHD?sig=x"}}, want: 15},
-		"Kubernetes outranks a name":      {facts: nodeFacts{instance: with("pvc-1", "unstaged")}, want: 14},
+		"Kubernetes outranks a name":      {facts: nodeFacts{instance: with("pvc-1", "unstaged")}, want: 15},
 		"names count without Kubernetes":  {facts: nodeFacts{instance: with("etcd", "pvc-1", "k-dynamic-pvc-2", "unstaged"), kubeErr: errDown}, want: 15},
 		"reserved slots hold other disks": {Options{ReservedSlots: 3}, nodeFacts{instance: with("etcd")}, 13},
 		"more other disks than reserved":  {Options{ReservedSlots: 1}, nodeFacts{instance: with("etcd", "logs")}, 14},
