@@ -1,6 +1,5 @@
-ARG BUILDER=golang:1.26-bookworm
-# Bookworm's mkfs defaults make filesystems that the kernels of older nodes can mount.
-ARG BASE=debian:bookworm-slim
+ARG BUILDER=golang:1.26-trixie
+ARG BASE=debian:trixie-slim
 
 # The compiler runs natively and cross-compiles for the target.
 FROM --platform=$BUILDPLATFORM $BUILDER AS build
@@ -13,9 +12,11 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
     go build -trimpath -tags grpcnotrace -ldflags "-s -w -X main.version=$VERSION" -o /azdisk-csi ./cmd/azdisk-csi
 
 FROM $BASE
+# Before 1.47.2, e2fsck finds false errors in an ext4 that has orphan_file.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         btrfs-progs ca-certificates e2fsprogs mount util-linux xfsprogs \
+    && dpkg --compare-versions "$(dpkg-query --show --showformat='${Version}' e2fsprogs)" ge 1.47.2 \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/log/* \
     && ln -s azdisk-csi /azurediskplugin
 COPY LICENSE /usr/share/doc/azdisk-csi/LICENSE

@@ -12,6 +12,7 @@ logLevel: 2
 csiDriver:
   # Turn off while another release owns the CSIDriver object.
   create: true
+  # Mount volumes with their pod's SELinux context. Every node of the plugin must then have SELinux.
   seLinuxMount: false
   # How often the kubelet asks for the node's attach limit again. It needs the
   # MutableCSINodeAllocatableCount feature. 0 asks only at registration.

@@ -73,10 +73,9 @@ metadata:
     app.kubernetes.io/instance: azdisk
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  # For the pre-stop hook.
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  # For the attach limit and the pre-stop hook.
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
   # For naming a volume's claim in metrics, and telling the claim of trouble.
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # For the startup taint.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -52,6 +53,17 @@ func TestExt4StopsWritingAtCorruptionUnlessToldOtherwise(t *testing.T) {
 			t.Fatalf("a write after the error gave %v", err)
 		}
 	})
+}
+
+func TestWhatAnExt4sOwnerStoredAboutErrorsIsKept(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	d := n.legacyDisk("a")
+	run(t, "tune2fs", "-E", "mount_opts=errors=continue", d.file)
+	v := n.volume(d.attach(0), "ext4")
+	v.up()
+	defer v.down()
+	wantMatch(t, readFile(t, filepath.Join("/proc/fs/ext4", filepath.Base(d.loop.Name()), "options")), "errors=continue")
 }
 
 func TestADateAfter2038IsKept(t *testing.T) {
@@ -163,7 +175,8 @@ func TestAnExt4ThatIsNewerThanItsCheckerIsNotCalledDamaged(t *testing.T) {
 	}
 }
 
-func TestAnExtThatCannotFollowItsDiskGrowsAsFarAsItCan(t *testing.T) {
+// Growing an unmounted ext this large takes minutes, so the guest test covers the growth up to the limit.
+func TestAnExtThatCannotFollowItsDiskMountsAndSaysSo(t *testing.T) {
 	t.Parallel()
 	const tib, group = mib << 20, 128 * mib
 	for name, c := range map[string]struct {
@@ -175,7 +188,7 @@ func TestAnExtThatCannotFollowItsDiskGrowsAsFarAsItCan(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
-			d := n.newDisk("a", 16*tib-8*group)
+			d := n.newDisk("a", c.limit)
 			run(t, "mkfs.ext4", "-q", "-b", "4096", "-i", c.bytesPerInode, "-J", "size=4", "-O", "sparse_super2,^resize_inode,"+c.features,
 				"-E", "lazy_itable_init,nodiscard,num_backup_sb=0", d.file)
 			d.resize(17 * tib)
@@ -226,5 +239,34 @@ func TestADamagedXFSDirectoryIsReported(t *testing.T) {
 	defer v.down()
 	if got := v.findings(); got != "" {
 		t.Fatalf("the repaired volume's health is %q", got)
+	}
+}
+
+// Newer images of the upstream driver make their ext4 with orphan_file.
+func TestAnExt4WithAnOrphanFileNeedsNoRepairAfterACrash(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	if version := run(t, "e2fsck", "-V"); regexp.MustCompile(`^e2fsck 1\.(4[0-6]\.|47\.[01]\b)`).MatchString(version) {
+		t.Skip("needs the image's e2fsprogs, 1.47.2 or later")
+	}
+	source := n.newDisk("a", smallDisk)
+	run(t, "mkfs.ext4", "-q", "-b", "4096", "-O", "orphan_file", source.file)
+	live := n.volume(source.attach(0), "ext4")
+	live.up()
+	defer live.down()
+	live.write("a")
+	crashes := []*disk{source.clone("without an orphan")}
+	orphan, err := os.Create(filepath.Join(live.target, "orphan"))
+	must(t, err)
+	defer orphan.Close()
+	must(t, errors.Join(os.Remove(orphan.Name()), errorOf(orphan.WriteString("x")), orphan.Sync()))
+	run(t, "sync", "-f", live.target)
+	for i, d := range append(crashes, source.clone("with an orphan")) {
+		v := n.volume(d.attach(i+1), "ext4")
+		v.up()
+		v.wantData("a")
+		if v.down(); n.event("FilesystemRepaired") != "" {
+			t.Fatal(n.event("FilesystemRepaired"))
+		}
 	}
 }

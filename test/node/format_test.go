@@ -125,14 +125,14 @@ func TestNewFilesystemsSuitOldKernelsWhateverTheToolsPrefer(t *testing.T) {
 	writeFile(t, n.path("mke2fs.conf"), "[defaults]\nbase_features = sparse_super,filetype\n[fs_types]\next4 = {\nfeatures = has_journal,extent,metadata_csum,metadata_csum_seed,orphan_file,fast_commit\n}\nsmall = {\nblocksize = 1024\n}\n")
 	t.Setenv("MKE2FS_CONFIG", n.path("mke2fs.conf"))
 	le, be := binary.LittleEndian, binary.BigEndian
-	// Each mask is what Linux 4.18 knows of one feature field.
+	// Each mask is what Linux 5.10 knows of one feature field.
 	for lun, c := range []struct {
 		kind  string
 		order binary.ByteOrder
 		known map[int64]uint32
 	}{
 		{"ext4", le, map[int64]uint32{1024 + 0x5c: 0x3c, 1024 + 0x60: 0x2c2, 1024 + 0x64: 0x46b}},
-		{"xfs", be, map[int64]uint32{212: 0x5, 216: 0x3}},
+		{"xfs", be, map[int64]uint32{212: 0x5, 216: 0xb}},
 		{"btrfs", le, map[int64]uint32{65536 + 0xb4: 0x3, 65536 + 0xbc: 0x37f}},
 	} {
 		d, _ := n.usedVolume(c.kind, c.kind, lun)

@@ -151,3 +151,24 @@ func TestATruncatedRecordDoesNotExcuseAHolder(t *testing.T) {
 	letGo()
 	eventually(t, "the unstage succeeds", func() bool { return v.unstage() == nil })
 }
+
+func TestALostRecordWithoutMetadataExcusesNoUseOfTheDisk(t *testing.T) {
+	forEach(t, []string{"ext4", block}, func(t *testing.T, kind string) {
+		n := newNode(t, releaseWait(time.Hour))
+		_, v := n.newVolume("a", kind, 0)
+		_, bystander := n.newVolume("b", kind, 1)
+		v.up()
+		bystander.up()
+		letGo := func() { must(t, v.unpublish()) }
+		if kind != block {
+			letGo()
+			_, letGo = v.holdUnseen()
+			wantError(t, v.unstage(), fault.Unavailable, "FilesystemStillAlive")
+		}
+		must(t, os.Truncate(v.recordPath(), 0))
+		n.restart(withoutMetadata)
+		wantError(t, v.unstage(), fault.Precondition, "UnreadableRecord", v.recordPath())
+		letGo()
+		eventually(t, "the unstage succeeds", func() bool { return v.unstage() == nil })
+	})
+}

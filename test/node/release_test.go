@@ -128,24 +128,31 @@ func TestTheHolderOfAReadOnlyVolumeIsWaitedFor(t *testing.T) {
 }
 
 func TestAHeldFilesystemIsNotRevivedOverADiskThatWasUsedElsewhere(t *testing.T) {
-	t.Parallel()
-	n := newNode(t)
-	d, v := n.usedVolume("a", "ext4", 0)
-	must(t, v.stage())
-	_, letGo := v.holdUnseen()
-	v.leaveToHolder()
-	// The kernel does not notice that the disk has been to another node.
-	elsewhere := newLoop(t, d.file)
-	must(t, os.Mkdir(n.path("elsewhere"), 0o755))
-	run(t, "mount", elsewhere.Name(), n.path("elsewhere"))
-	writeFile(t, n.path("elsewhere/data"), "newer")
-	must(t, errors.Join(unix.Unmount(n.path("elsewhere"), 0), elsewhere.Close()))
+	forEach(t, filesystems, func(t *testing.T, kind string) {
+		n := newNode(t)
+		d, v := n.usedVolume("a", kind, 0)
+		must(t, v.stage())
+		_, letGo := v.holdUnseen()
+		v.leaveToHolder()
 
-	v.wantRefused("DeviceInUse", d)
-	letGo()
-	eventually(t, "the stage succeeds", func() bool { return v.stage() == nil })
-	must(t, v.publish())
-	v.wantData("newer")
+		// The disk goes to another node, which crashes, and this kernel notices none of it.
+		other := newNode(t)
+		moved := other.newDisk("a", 0)
+		moved.origin = "copy"
+		run(t, "cp", "--sparse=always", d.file, moved.file)
+		elsewhere := other.volume(moved.attach(0), kind)
+		elsewhere.up()
+		elsewhere.write("newer")
+		run(t, "dd", "if="+moved.file, "of="+d.file, "bs=1M", "conv=notrunc")
+		elsewhere.down()
+
+		v.wantRefused("DeviceInUse", d)
+		letGo()
+		eventually(t, "the stage succeeds", func() bool { return v.stage() == nil })
+		must(t, v.publish())
+		v.wantData("newer")
+		v.down()
+	})
 }
 
 func TestAHeldFilesystemThatWasShutDownIsLetGo(t *testing.T) {

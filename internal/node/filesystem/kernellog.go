@@ -46,7 +46,7 @@ var (
 	filesystemMessage = regexp.MustCompile(`^(?:XFS|EXT4-fs|BTRFS)[^(]*\((?:device )?([\w-]+)[^)]*\):? (.*)`)
 	xfsMount          = regexp.MustCompile(`^(Mounting|Unmounting) `)
 
-	tooOld  = regexp.MustCompile(`(?i)V4 format|deprecated .* not supported`)
+	tooOld  = regexp.MustCompile(`Deprecated .* not supported by kernel`)
 	tooNew  = regexp.MustCompile(`(?i)(unknown|unsupported) [\w -]*features?`)
 	ioError = regexp.MustCompile(`(?i)I/O error.*error 5\b|unable to read superblock`)
 	damage  = regexp.MustCompile(`(?i)corrupt|CRC error|xfs_repair|e2fsck|checksum (verify|invalid|error)|bad tree block|bad geometry|failed to read|recovery failed|error loading journal`)

@@ -27,11 +27,11 @@ image() {
 
 new_root() { install -dm755 "$cache/root" && find "$cache/root" -mindepth 1 -delete && echo "$cache/root"; }
 
-# Stands for both debian:bookworm-slim and, with this machine's Go mounted in, the golang image.
+# Stands for both debian:trixie-slim and, with this machine's Go mounted in, the golang image.
 base_image() {
 	local root
 	root=$(new_root)
-	debootstrap --variant=minbase bookworm "$root" >/dev/null
+	debootstrap --variant=minbase trixie "$root" >/dev/null
 	rm -rf "$root"/usr/share/{doc,info,locale,man}/* "$root"/var/cache/apt/* "$root"/var/lib/apt/lists/*
 	image localhost/base "$root" --env GOCACHE=/host/cache --env GOMODCACHE=/host/mod --env GOPROXY=off
 }

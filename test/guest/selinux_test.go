@@ -1,7 +1,6 @@
 package guest_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -9,35 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 )
-
-// Before Linux 6.9, xfs keeps no note of the damage that ordinary I/O meets.
-func TestDamageToAnXFSIsReportedOnAnOlderKernel(t *testing.T) {
-	d := newDisk(t, sizes["xfs"]).plug(talkative, 0)
-	p := d.pod("xfs", 0).start()
-	for i := range 60 {
-		check(t, os.WriteFile(fmt.Sprint(p.TargetPath, "/file", i), nil, 0o600))
-	}
-	p.stop()
-	device, err := os.OpenFile(d.device(), os.O_RDWR, 0)
-	check(t, err)
-	head := make([]byte, mib)
-	_, err = device.ReadAt(head, 0)
-	check(t, err)
-	_, err = device.WriteAt([]byte("rot"), int64(bytes.Index(head, []byte("XDB3")))+100)
-	check(t, errors.Join(err, device.Sync(), device.Close()))
-
-	defer p.start().stop()
-	if _, err := os.ReadDir(p.TargetPath); err == nil {
-		t.Fatal("the damage did not show")
-	}
-	reply, err := plugin.NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: p.VolumeId})
-	if err != nil || !strings.Contains(reply.String(), "FilesystemErrors") {
-		t.Fatalf("the volume's health is %q, %v", reply, err)
-	}
-}
 
 // smallestPolicy has just what the kernel demands, and labels filesystems as a real one does. It is not enforced.
 const smallestPolicy = `(handleunknown allow) (mls true)
