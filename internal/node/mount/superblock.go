@@ -36,6 +36,18 @@ func setAccess(path, access string) error {
 	return nil
 }
 
+// ShutDown fails all I/O of the ext4 or xfs at path from now on. Unlike StopWrites,
+// it writes nothing, open files cannot prevent it, and only the filesystem's end undoes it.
+func ShutDown(path string) error {
+	const shutDown, withoutFlushing = 0x8004587d, 2
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, withoutFlushing)
+}
+
 // IsReadOnly reports whether the kernel says that nothing can be written at path.
 func IsReadOnly(path string) bool {
 	var stat unix.Statfs_t

@@ -10,6 +10,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/reason"
@@ -124,10 +125,14 @@ func (a *attempt) checkHeldFilesystem() (held bool, err error) {
 		}
 		// What the kernel remembers of the filesystem would destroy what another node has written since.
 		now, err := filesystem.Fingerprint(a.device)
-		if err == nil && now != a.record.LeftReadOnly {
-			err = errors.New("the disk may have been written to since")
+		if err != nil || now == a.record.LeftReadOnly {
+			return err
 		}
-		return err
+		// Even a read-only xfs writes a last record to its log when it ends, over whatever is there by then.
+		if len(pods) == 0 && slices.Contains(filesystem.AliveAs(a.device.Number.Name()), string(fsoptions.XFS)) {
+			err = mount.ShutDown(path)
+		}
+		return errors.Join(errors.New("the disk may have been written to since"), err)
 	})
 	switch {
 	case awaitFilesystemGone(a.op.ctx, a.device.Number), !filesystem.Alive(a.device.Number.Name()):

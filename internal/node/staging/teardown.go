@@ -135,16 +135,15 @@ func (s *Stager) awaitRelease(op *operation, record *identity.Record) error {
 	} else if len(targets) > 0 {
 		return stillPublished(targets)
 	}
-	// Kubelet stops unstaging a raw volume once its directory has gone.
-	if !record.Raw {
-		mount.DropCopies(record.StagingPath)
-	}
 	number, present := deviceOf(*record, s.config.Finder)
-	if !present {
-		return nil // Nothing can write to it any more.
-	}
-	if record.Raw {
+	switch {
+	case record.Raw && present:
 		s.releaseRaw(record, number)
+		return nil
+	case record.Raw:
+		return nil
+	case !present: // Nothing can write to it any more.
+		mount.DropCopies(record.StagingPath)
 		return nil
 	}
 	// The staging mount may have been removed by someone else, under running pods.
@@ -157,6 +156,7 @@ func (s *Stager) awaitRelease(op *operation, record *identity.Record) error {
 	case len(mounts) > 0:
 		return stillPublished(mounts.Paths())
 	}
+	mount.DropCopies(record.StagingPath)
 	s.enter(op, "waiting for the kernel to release %s", number.Name())
 	if awaitFilesystemGone(op.ctx, number) {
 		return nil
@@ -195,7 +195,11 @@ func (s *Stager) Holds(ctx context.Context, volumeID, path string) bool {
 		if err != nil {
 			return true, err
 		}
-		if mounted, err := stillMounted(append([]string{path}, record.Targets...)); err != nil || len(mounted) > 0 {
+		paths := slices.Clone(record.Targets)
+		if record.StagingPath == path || !slices.ContainsFunc(s.config.Records.Others(volumeID), func(other identity.Record) bool { return other.StagingPath == path }) {
+			paths = append(paths, path)
+		}
+		if mounted, err := stillMounted(paths); err != nil || len(mounted) > 0 {
 			return true, err
 		}
 		if lost(record) {
