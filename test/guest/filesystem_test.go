@@ -40,14 +40,23 @@ func TestDamageToAnXFSIsReportedOnAnOlderKernel(t *testing.T) {
 	}
 }
 
+func (d *disk) makeExt4(args ...string) {
+	if output, err := exec.Command("mkfs.ext4", append(args, "-q", "-b", "4096", d.device())...).CombinedOutput(); err != nil {
+		d.t.Fatalf("%v: %s", err, output)
+	}
+}
+
+func TestAnExt4ThatTheKernelCannotGrowIsGrownBeforeItsMount(t *testing.T) {
+	d := newDisk(t, sizes["ext4"]).plug(talkative, 0)
+	d.makeExt4("-O", "sparse_super2")
+	d.resize(3 * d.size)
+	d.pod("ext4", 0).start().growsTo(d.size).stop()
+}
+
 func TestAMountedExt4GrowsUpToItsLimitOfInodes(t *testing.T) {
 	const tib, group = mib << 20, 128 * mib
 	d := newDisk(t, 16*tib-8*group).plug(talkative, 0)
-	output, err := exec.Command("mkfs.ext4", "-q", "-b", "4096", "-i", "4096", "-J", "size=16", "-O", "sparse_super2,^resize_inode",
-		"-E", "lazy_itable_init,lazy_journal_init,nodiscard,num_backup_sb=0,packed_meta_blocks=1", d.device()).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	d.makeExt4("-i", "4096", "-J", "size=16", "-O", "meta_bg,^resize_inode", "-E", "lazy_itable_init,lazy_journal_init,nodiscard,packed_meta_blocks=1")
 	p := d.pod("ext4", 0)
 	p.VolumeCapability.GetMount().MountFlags = []string{"noinit_itable,no_prefetch_block_bitmaps"}
 	before, err := p.start().holding("kept").capacity()

@@ -85,6 +85,9 @@ func (m Mounted) Grow(ctx context.Context, super Superblock, deviceBytes int64) 
 		}
 		return err
 	}
+	if super.GrowsOnlyUnmounted {
+		return fault.Precondition.Errorf("an %s with sparse_super2 cannot be grown while it is mounted; have the volume staged again with fsck allowed", m.Type)
+	}
 	if !CanGrowMountedExt() {
 		// On FailedPrecondition, kubelet would not ask again once that is done.
 		return fault.Unavailable.Errorf("a mounted %s can be grown only with CAP_SYS_RESOURCE; give the node plugin that, or have the volume staged again with fsck allowed", m.Type)

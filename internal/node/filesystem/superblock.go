@@ -27,6 +27,8 @@ type Superblock struct {
 	Damaged bool
 	// Unreplayed marks an ext or btrfs whose journal holds changes.
 	Unreplayed bool
+	// GrowsOnlyUnmounted marks an ext with sparse_super2, which the kernel refuses to grow.
+	GrowsOnlyUnmounted bool
 	// Devices is how many devices a btrfs spans.
 	Devices uint64
 
@@ -94,6 +96,7 @@ func parseExt(raw []byte) Superblock {
 		stateClean       = 0x1
 		errorsPanic      = 3
 		compatJournal    = 0x4
+		compatSparse2    = 0x200
 		incompatRecover  = 0x4
 		incompat64Bit    = 0x80
 		incompatOfExt3   = 0x2 | incompatRecover | 0x10
@@ -111,7 +114,8 @@ func parseExt(raw []byte) Superblock {
 		Type: fsoptions.Ext2, UUID: uuidAt(raw, 0x68), SizeBytes: blocks * blockSize,
 		Damaged: le.Uint16(raw[0x3a:]) != stateClean, Unreplayed: incompat&incompatRecover != 0,
 		blockSize: blockSize, slack: inodeTable + groupExtraBlocks*blockSize, limit: extBlockLimit(raw, incompat&incompat64Bit != 0) * blockSize,
-		choosesOnError: le.Uint16(raw[0x3c:]) == errorsPanic || bytes.Contains(raw[0x200:0x240], []byte("errors=")),
+		GrowsOnlyUnmounted: compat&compatSparse2 != 0,
+		choosesOnError:     le.Uint16(raw[0x3c:]) == errorsPanic || bytes.Contains(raw[0x200:0x240], []byte("errors=")),
 	}
 	switch {
 	case incompat&^incompatOfExt3 != 0 || roCompat&^roCompatOfExt3 != 0:

@@ -26,7 +26,7 @@ const (
 // growBeforeMount grows an ext that the kernel would refuse to grow once it is
 // mounted. Growing a mounted one is preferred, since that survives a crash.
 func (a *attempt) growBeforeMount() error {
-	online := filesystem.CanGrowMountedExt() && a.super.Type != fsoptions.Ext2
+	online := filesystem.CanGrowMountedExt() && a.super.Type != fsoptions.Ext2 && !a.super.GrowsOnlyUnmounted
 	if online || !a.super.Type.IsExt() || a.volume.ReadOnly || a.super.Fills(a.size) {
 		return nil
 	}
