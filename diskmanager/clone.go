@@ -113,5 +113,5 @@ func (m *Manager) removeStepOf(ctx context.Context, clone azure.Disk) error {
 	if target, _ := tags.Find(step.Tags, tags.StepTo); err != nil || !strings.EqualFold(target, clone.ID.Name) {
 		return err
 	}
-	return m.removeStep(ctx, step)
+	return m.removeAtOnce(ctx, step)
 }

@@ -21,7 +21,7 @@ const sweepGap = 15 * time.Minute
 // A stepRemoval is removeStep or removeAtOnce.
 type stepRemoval func(context.Context, azure.Snapshot) error
 
-// removeAtOnce is for a step that has no result. No later process could tell that it is spent.
+// removeAtOnce is for a step that has no result, or is about to lose it. No later process could tell that it is spent.
 func (m *Manager) removeAtOnce(ctx context.Context, step azure.Snapshot) error {
 	return m.removeSnapshot(ctx, step.ID)
 }

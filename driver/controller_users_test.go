@@ -67,9 +67,9 @@ func TestADiskStaysWhileAnotherAttachmentNamesIt(t *testing.T) {
 
 func TestADiskIsNotDetachedUnderItsPod(t *testing.T) {
 	for name, settle := range map[string]func(mountedDisk){
-		"the pod ends":  func(m mountedDisk) { m.api.Put(m.node) },
-		"the VM is off": func(m mountedDisk) { m.ok(m.cloud.SetPower(m.vm.ID, sim.Deallocated)) },
-		"the disk left": func(m mountedDisk) { m.ok(m.cloud.Detach(m.vm.ID, m.id)) },
+		"the pod ends":   func(m mountedDisk) { m.api.Put(m.node) },
+		"the VM is off":  func(m mountedDisk) { m.ok(m.cloud.SetPower(m.vm.ID, sim.Deallocated)) },
+		"the VM is gone": func(m mountedDisk) { m.ok(m.cloud.DeleteNode(m.vm.ID)) },
 		"the node is out of service": func(m mountedDisk) {
 			m.node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}
 			m.api.Put(fakekube.Using(m.node, m.volume))

@@ -28,23 +28,21 @@ func (a *Attacher) staysOn(ctx context.Context, volume azure.Volume, handle, nod
 	case use.MountedBy == "":
 		return false, nil
 	}
-	if reachable, err := a.canWriteTo(ctx, volume, node); err != nil || !reachable {
+	if off, err := a.isOff(ctx, node); off || err != nil {
 		return false, err
 	}
 	return false, reason.StillMounted.Errorf("the node reports that %s has it mounted; the detach goes ahead once that pod has stopped, "+
 		"the VM is off, or the node is tainted out of service", use.MountedBy)
 }
 
-// canWriteTo is false if the node's VM is surely off, or has lost the volume already.
-func (a *Attacher) canWriteTo(ctx context.Context, volume azure.Volume, node string) (bool, error) {
+// isOff is true if the node's VM has surely lost its mounts.
+func (a *Attacher) isOff(ctx context.Context, node string) (bool, error) {
 	member, err := a.members.lookup(ctx, node, false)
-	var vm azure.VM
-	if err == nil {
-		vm, err = member.Set.Read(ctx, a.client, member.ID, azure.WithRuntime)
-	}
 	if fault.Is(err, fault.NotFound) {
-		return false, nil
+		return true, nil
+	} else if err != nil {
+		return false, err
 	}
-	entry, listed := vm.DataDisk(volume)
-	return listed && !entry.Leaving && !PowerOf(&vm).Off() && !vm.State.Is(azure.Deleting), err
+	power, err := ReadPower(ctx, a.client, member.ID)
+	return power.Off(), err
 }

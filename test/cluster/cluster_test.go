@@ -19,13 +19,15 @@ func TestCluster(t *testing.T) {
 	t.Run("attach limit follows a foreign disk", attachLimitFollows)
 	t.Run("volumes", func(t *testing.T) {
 		for name, flow := range map[string]func(space){
-			"snapshot and restore": snapshotAndRestore,
-			"clone":                clone,
-			"online growth":        onlineGrowth,
-			"attributes change":    attributesChange,
-			"raw block":            rawBlock,
-			"shared disk":          sharedDisk,
-			"static volume":        staticVolume,
+			"snapshot and restore":       snapshotAndRestore,
+			"clone":                      clone,
+			"online growth":              onlineGrowth,
+			"attributes change":          attributesChange,
+			"raw block":                  rawBlock,
+			"shared disk":                sharedDisk,
+			"static volume":              staticVolume,
+			"two volumes name one disk":  twoVolumesNameOneDisk,
+			"attachment deleted by hand": attachmentDeletedByHand,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -36,7 +38,7 @@ func TestCluster(t *testing.T) {
 	t.Run("no container has restarted", noRestarts)
 	t.Run("the chart's RBAC sufficed", rbacSufficed)
 	t.Run("drain moves the data", drainMovesData)
-	t.Run("leader killed in mid-attach", leaderKilled)
+	t.Run("the leader fails in the middle of a move", leaderFailsInMidMove)
 	t.Run("a disk detached behind our back is reported and attached again", detachedDiskIsReported)
 	t.Run("failover", failover)
 	t.Run("upgrade under a writing pod", upgradeUnderWriter)

@@ -92,31 +92,6 @@ func signalContainer(t *testing.T, node, container, signal string) {
 	run(t, lab, "on", node, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal="+signal, strings.TrimPrefix(id, "containerd://"))
 }
 
-func leaderKilled(t *testing.T) {
-	sys, s := system(t), newSpace(t)
-	awaitControllers(t)
-	awaitNoVolumes(t)
-	holder := func() string { return sys.get("lease/disk-csi-azure-com-controller", "{.spec.holderIdentity}") }
-	before := holder()
-	// The pods have their nodes' network, and so their host names.
-	leader, _, _ := strings.Cut(before, "_")
-
-	// The write outlasts the Lease, so that the successor finds it still running.
-	azure[any](t, "POST /slow-next-vm-write?takes=40s")
-	s.apply("statefulset.yaml")
-	await(t, "a VM write is running", true, func() bool {
-		return slices.ContainsFunc(vms(t), func(vm sim.Node) bool { return vm.Writing })
-	})
-	signalContainer(t, leader, "azdisk", "KILL")
-
-	s.await("volumeattachments", "{.items[*].status.attached}", "true")
-	s.assertHeldBy(journalClaim, journal)
-	s.mark(journal)(journal)
-	if after := holder(); after == before || after == "" {
-		t.Errorf("the Lease went from %q to %q", before, after)
-	}
-}
-
 // upgradeUnderWriter replaces every pod of the driver. It also moves the
 // controller from the host's azure.json to the Secret, and so off root.
 func upgradeUnderWriter(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 	missMemory           = 10 * time.Second
 	foreignWritePatience = 2 * time.Minute
 	restartNote          = "restart"
+	// restingLimit is how long a call may take on an Azure at rest, whose writes take 3 s at most.
+	restingLimit = 30 * time.Second
 )
 
 type (
@@ -35,6 +38,8 @@ type checker struct {
 	now        time.Time
 
 	exists map[string]bool
+	// wanted is true from a disk's successful creation until its deletion is rightly asked for.
+	wanted map[string]bool
 	// returned is when a deleted node came back, and lastFull when a full one lost a disk.
 	returned, lastFull map[string]time.Time
 	guests             map[pair]int
@@ -61,7 +66,7 @@ type seen struct{ absence, fullNode bool }
 
 func check(h *history) []string {
 	c := &checker{
-		history: h, exists: map[string]bool{}, returned: map[string]time.Time{}, lastFull: map[string]time.Time{},
+		history: h, exists: map[string]bool{}, wanted: map[string]bool{}, returned: map[string]time.Time{}, lastFull: map[string]time.Time{},
 		guests: map[pair]int{}, listed: map[pair]bool{}, ownWrites: map[string]sim.Event{},
 		published: map[pair]bool{}, unpublished: map[pair]bool{}, released: map[pair]bool{}, asked: map[pair]bool{}, overtaken: map[pair]location{},
 		firstDetached: map[pair]time.Time{}, running: map[*call]*seen{},
@@ -75,6 +80,8 @@ func check(h *history) []string {
 			during := *c.running[e.returned]
 			delete(c.running, e.returned)
 			c.judge(e.returned, during)
+		case e.checked != nil && !e.checked.truth.complete:
+			c.violated("lost backup: %s was reported ready, and is now %+v", e.checked.snapshot, e.checked.truth)
 		case e.event != nil:
 			c.apply(*e.event)
 		case e.note == restartNote:
@@ -84,9 +91,9 @@ func check(h *history) []string {
 		}
 		c.watch()
 	}
-	for name, exists := range c.exists {
-		if exists && c.history.shares[name] > 0 {
-			c.violated("leak: disk %s is left", name)
+	for _, name := range h.left {
+		if !strings.HasPrefix(name, foreignPrefix) {
+			c.violated("leak: %s is left", name)
 		}
 	}
 	return c.violations
@@ -98,7 +105,12 @@ func (c *checker) violated(format string, args ...any) {
 
 func (c *checker) begin(began *call) {
 	c.running[began] = &seen{}
+	if began.premature {
+		return
+	}
 	switch key := (pair{began.disk, began.node}); began.method {
+	case remove:
+		delete(c.wanted, began.disk)
 	case publish:
 		delete(c.unpublished, key)
 		c.asked[key] = true
@@ -137,7 +149,12 @@ func (c *checker) judge(done *call, during seen) {
 		defer delete(c.asked, key)
 		defer delete(c.overtaken, key)
 	}
+	if done.atRest && (done.err != nil || done.took > restingLimit) {
+		c.violated("slow at rest: %v took %v: %v", done, done.took, done.err)
+	}
 	switch {
+	case done.method == create && isFinal(done.err) && done.truth.exists:
+		c.violated("false final error: %s exists, but: %v", done.disk, done.err)
 	case fault.Is(done.err, fault.NotFound) && (done.method != publish || !during.absence):
 		c.violated("false absence: %s of %s: %v", done.method, done.disk, done.err)
 	case fault.Is(done.err, fault.Exhausted) && !during.fullNode:
@@ -157,8 +174,26 @@ func (c *checker) judge(done *call, during seen) {
 		c.violated("early success: %s was unpublished, but the guest has it", done.disk)
 	case done.method == unpublish:
 		c.unpublished[key] = !c.isRunning(publish, key)
-	case c.exists[done.disk] != (done.method == create):
-		c.violated("early success: %s of %s", done.method, done.disk)
+	case !holds(done):
+		c.violated("early success: %v, but Azure has %+v", done, done.truth)
+	case done.method == create:
+		c.wanted[done.disk] = true
+	}
+}
+
+// holds reports whether a successful call about a disk or a snapshot has had its effect.
+func holds(done *call) bool {
+	switch has := done.truth; done.method {
+	case create:
+		return has.state == "Succeeded"
+	case grow:
+		return has.sizeGiB >= done.sizeGiB
+	case modify:
+		return has.tag == strconv.Itoa(done.sizeGiB)
+	case snapshot:
+		return !done.ready || has.complete || (has.exists && done.class["instantAccessDurationMinutes"] != "")
+	default:
+		return !has.exists
 	}
 }
 
@@ -174,7 +209,9 @@ func (c *checker) apply(e sim.Event) {
 	case sim.DiskCreated:
 		c.exists[key.disk] = true
 	case sim.DiskDeleted:
-		c.exists[key.disk] = false
+		if c.exists[key.disk] = false; c.wanted[key.disk] || strings.HasPrefix(key.disk, foreignPrefix) {
+			c.violated("wanted disk deleted: %s", key.disk)
+		}
 	case sim.NodeAdded:
 		if _, known := c.exists[e.Node]; known {
 			c.returned[e.Node] = c.now

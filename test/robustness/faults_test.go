@@ -12,7 +12,7 @@ import (
 
 const (
 	longestStaleness = 20 * time.Second
-	// Reads that trail by more than this are kept apart from restarts. A new process that
+	// Reads of VMs that trail by more than this are kept apart from a change of process. A new process that
 	// finds every view agreeing on the past has no way to know, and promises no more.
 	staleAcrossRestart = 5 * time.Second
 )
@@ -32,7 +32,8 @@ func (w *world) storm(ctx context.Context, disks []string) {
 	s := &storm{world: w, random: w.random(1), disks: disks}
 	gap := pick(s.random, 6*time.Second, 15*time.Second, 40*time.Second)
 	for pause.For(ctx, upTo(s.random, gap)) == nil {
-		pick(s.random, s.breakRequests, s.breakRequests, s.breakWrites, s.breakWrites, s.breakDisk, s.breakDisk, s.breakReads, s.breakNode, s.breakController)(ctx)
+		pick(s.random, s.breakRequests, s.breakRequests, s.breakWrites, s.breakWrites, s.breakDisk, s.breakDisk, s.breakReads, s.breakNode, s.breakController,
+			s.breakResources, s.breakResources, s.breakKubernetes, s.breakLeader)(ctx)
 	}
 	s.undoes.Wait()
 	w.cloud.ClearFaults()
@@ -60,6 +61,53 @@ func (s *storm) breakRequests(ctx context.Context) {
 	}, upTo(r, time.Minute))
 }
 
+// breakResources hits the calls about disks and snapshots.
+func (s *storm) breakResources(ctx context.Context) {
+	r := s.random
+	writes := []sim.CallKind{sim.PutDisk, sim.PatchDisk, sim.DeleteDisk, sim.PutSnapshot, sim.DeleteSnapshot}
+	reads := []sim.CallKind{sim.GetDisk, sim.ListDisks, sim.GetSnapshot, sim.ListSnapshots}
+	s.inject(ctx, pick(r,
+		sim.Fault{Kinds: writes, Count: 1 + r.IntN(3), Effect: pick[sim.Effect](r, sim.Fail{}, sim.Slow{Takes: upTo(r, time.Minute)}, sim.LoseReply{}, sim.Drop{})},
+		sim.Fault{Kinds: pick(r, writes, reads), Effect: pick(r, sim.Refuse{Status: 429, RetryAfter: upTo(r, time.Minute)}, sim.Refuse{Status: 403})},
+		sim.Fault{Kinds: []sim.CallKind{sim.DeleteDisk, sim.DeleteSnapshot}, Effect: sim.Refuse{Status: 409, Code: "ScopeLocked"}},
+		sim.Fault{Kinds: []sim.CallKind{sim.ListDisks, sim.ListSnapshots, sim.ListVMs, sim.ListInstances}, Effect: sim.Delay{Reply: upTo(r, 30*time.Second)}},
+		sim.Fault{Kinds: reads, Effect: sim.Stale{Age: upTo(r, longestStaleness)}},
+	), upTo(r, time.Minute))
+}
+
+// breakKubernetes cuts a replica off from the API, or silences its watches, and then drops them.
+func (s *storm) breakKubernetes(ctx context.Context) {
+	r, lasts := pick(s.random, s.running()...), upTo(s.random, time.Minute)
+	broken := pick(s.random, &r.link.Down, &r.link.Mute)
+	if s.kubernetes == nil || r.frozenUntil.Load() != nil || !broken.CompareAndSwap(false, true) {
+		return
+	}
+	s.history.notef("Kubernetes fails for %v, down: %t", lasts, r.link.Down.Load())
+	s.undoes.Go(func() {
+		_ = pause.For(ctx, lasts)
+		broken.Store(r.frozenUntil.Load() != nil)
+		r.link.Drop()
+	})
+}
+
+// breakLeader moves a sidecar to the other replica, or freezes the holder of the Lease for longer than its term.
+func (s *storm) breakLeader(context.Context) {
+	moved, until := pick(s.random, sidecars...), time.Now().Add(20*time.Second+upTo(s.random, time.Minute))
+	if s.deployment == withoutLease {
+		s.history.notef("the %s moves", moved)
+		s.history.add(entry{note: restartNote})
+		s.move(moved)
+	}
+	for _, r := range s.running() {
+		if s.deployment == withLease && r.active.CompareAndSwap(true, false) {
+			s.history.notef("the leader freezes until %v", until)
+			r.frozenUntil.Store(&until)
+			r.link.Down.Store(true)
+			r.freeze()
+		}
+	}
+}
+
 func (s *storm) breakWrites(ctx context.Context) {
 	r := s.random
 	s.inject(ctx, sim.Fault{Kinds: sim.VMWrites, Count: 1 + r.IntN(3), Effect: pick[sim.Effect](r,
@@ -81,7 +129,7 @@ func (s *storm) breakReads(ctx context.Context) {
 	r := s.random
 	age, lasts := upTo(r, pick(r, staleAcrossRestart, longestStaleness)), upTo(r, time.Minute)
 	until := time.Now().Add(lasts)
-	if time.Since(s.restarted) < longestStaleness {
+	if time.Since(s.restarted) < longestStaleness || s.deployment != oneReplica {
 		age = min(age, staleAcrossRestart)
 	}
 	if age > staleAcrossRestart && until.After(s.veryStaleUntil) {
@@ -96,8 +144,7 @@ func (s *storm) breakController(context.Context) {
 	if time.Now().Before(s.veryStaleUntil) {
 		return
 	}
-	s.history.add(entry{note: restartNote})
-	s.restart()
+	s.restart(pick(s.random, s.running()...))
 	s.restarted = time.Now()
 }
 

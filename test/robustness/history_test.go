@@ -11,31 +11,14 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
-type method string
-
-const (
-	create    method = "create"
-	publish   method = "publish"
-	unpublish method = "unpublish"
-	remove    method = "delete"
-)
-
-// call is one CSI call. Disks are named, and nodes given by the resource ID of their VM.
-type call struct {
-	method     method
-	disk, node string
-	// These are set when it returns.
-	lun  int
-	vmID string
-	err  error
-}
-
 // entry is one line of a history. Exactly one of its pointers, or its note, is set.
 type entry struct {
 	at              time.Time
 	began, returned *call
-	event           *sim.Event
-	note            string
+	// checked is a look at a snapshot, once its copies have had their time.
+	checked *call
+	event   *sim.Event
+	note    string
 	// misledUntil marks a fault under which the controller cannot know the present state of a VM.
 	misledUntil time.Time
 }
@@ -46,6 +29,8 @@ type history struct {
 	entries []entry
 	// slots and shares are the limits of each node and disk.
 	slots, shares map[string]int
+	// left is what Azure has when all is over.
+	left []string
 }
 
 func (h *history) add(e entry) {
@@ -70,12 +55,13 @@ func (e entry) String() string {
 	at := e.at.UTC().Format("15:04:05.000 ")
 	switch {
 	case e.began != nil:
-		return fmt.Sprintf("%s-> %s %s %s", at, e.began.method, e.began.disk, path.Base(e.began.node))
+		return fmt.Sprintf("%s-> %v (premature: %t)", at, e.began, e.began.premature)
 	case e.returned != nil && e.returned.err != nil:
-		c := e.returned
-		return fmt.Sprintf("%s<- %s %s %s: %v: %v", at, c.method, c.disk, path.Base(c.node), fault.KindOf(c.err), c.err)
+		return fmt.Sprintf("%s<- %v: %v: %v", at, e.returned, fault.KindOf(e.returned.err), e.returned.err)
 	case e.returned != nil:
-		return fmt.Sprintf("%s<- %s %s %s: ok, LUN %d", at, e.returned.method, e.returned.disk, path.Base(e.returned.node), e.returned.lun)
+		return fmt.Sprintf("%s<- %v: ok, LUN %d, ready %t", at, e.returned, e.returned.lun, e.returned.ready)
+	case e.checked != nil:
+		return fmt.Sprintf("%s   snapshot %s is %+v", at, e.checked.snapshot, e.checked.truth)
 	case e.event != nil:
 		v := e.event
 		return fmt.Sprintf("%s   %s node=%s disk=%s lun=%d attach=%v detach=%v forced=%v outside=%v %s %s", at, v.Kind,

@@ -11,10 +11,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/container-storage-interface/spec/lib/go/csi"
-
-	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
 var (
@@ -28,13 +24,12 @@ const recoveryLimit = 20 * time.Minute
 
 // play runs one seed and returns its history with what is wrong in it.
 // The bubble fails the test by itself if a goroutine outlives the controller.
-func play(t *testing.T, seed uint64, plant func(*world, csi.ControllerServer) csi.ControllerServer) (h *history, violations []string) {
+func play(t *testing.T, seed uint64, planted bug) (h *history, violations []string) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(seed)
-		defer w.cloud.Close()
-		w.plant, h = plant, w.history
-		w.restart()
-		defer func() { w.stop() }()
+		w.bug, h = planted, w.history
+		w.start()
+		defer w.close()
 
 		work, abandon := context.WithCancel(t.Context())
 		defer abandon()
@@ -44,8 +39,11 @@ func play(t *testing.T, seed uint64, plant func(*world, csi.ControllerServer) cs
 		defer stopStorm()
 		var volumes, outsiders sync.WaitGroup
 		var names []string
-		for i := range 3 + random.Uint64N(6) {
-			v := &volume{world: w, name: fmt.Sprint("disk", i), shares: pick(random, 1, 1, 1, 1, 2), calm: calm}
+		for i := range 3 + random.Uint64N(5) {
+			v := &volume{world: w, name: fmt.Sprint("disk", i), sku: "StandardSSD_LRS", shares: pick(random, 1, 1, 1, 1, 2), calm: calm}
+			if w.zone != "" && v.shares == 1 && random.IntN(2) == 0 {
+				v.sku = premiumV2
+			}
 			names, h.shares[v.name] = append(names, v.name), v.shares
 			volumes.Go(func() { v.live(work, 100+i) })
 		}
@@ -64,6 +62,13 @@ func play(t *testing.T, seed uint64, plant func(*world, csi.ControllerServer) cs
 		}
 		// Anything that the controller still has in hand gets time to show.
 		time.Sleep(5 * time.Minute)
+		w.stroll(t.Context())
+		for _, disk := range w.cloud.Disks() {
+			h.left = append(h.left, disk.Name)
+		}
+		for _, snapshot := range w.cloud.Snapshots() {
+			h.left = append(h.left, snapshot.Name)
+		}
 	})
 	return h, append(check(h), violations...)
 }
@@ -72,7 +77,7 @@ func TestInvariantsHoldUnderFaults(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()
-			if h, violations := play(t, seed, nil); len(violations) > 0 {
+			if h, violations := play(t, seed, bug{}); len(violations) > 0 {
 				t.Errorf("seed %d (rerun with -first-seed=%d -seeds=1; history in %s):\n%s", seed, seed, save(t, seed, h), strings.Join(violations, "\n"))
 			}
 		})
@@ -91,64 +96,4 @@ func save(t *testing.T, seed uint64, h *history) string {
 		}
 	}
 	return file.Name()
-}
-
-// The planted bugs. Each wraps the real controller.
-type (
-	wrongLUN     struct{ csi.ControllerServer }
-	earlySuccess struct{ csi.ControllerServer }
-	dropsForeign struct {
-		csi.ControllerServer
-		world *world
-	}
-	neverDetaches struct{ csi.ControllerServer }
-)
-
-func (b wrongLUN) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
-	reply, err := b.ControllerServer.ControllerPublishVolume(ctx, req)
-	if reply.GetPublishContext()["LUN"] == "2" {
-		reply.PublishContext["LUN"] = "1"
-	}
-	return reply, err
-}
-
-func (b earlySuccess) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	reply, err := b.ControllerServer.ControllerUnpublishVolume(ctx, req)
-	if ctx.Err() != nil {
-		err = nil
-	}
-	return reply, err
-}
-
-func (b dropsForeign) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	for _, disk := range b.world.cloud.Disks() {
-		if strings.HasPrefix(disk.Name, foreignPrefix) {
-			_, _ = b.ControllerServer.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: disk.ID, NodeId: req.GetNodeId()})
-		}
-	}
-	return b.ControllerServer.ControllerUnpublishVolume(ctx, req)
-}
-
-func (neverDetaches) ControllerUnpublishVolume(ctx context.Context, _ *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	return nil, pause.For(ctx, time.Hour)
-}
-
-func TestCheckerCatchesPlantedBugs(t *testing.T) {
-	for violation, plant := range map[string]func(*world, csi.ControllerServer) csi.ControllerServer{
-		"wrong LUN":            func(_ *world, c csi.ControllerServer) csi.ControllerServer { return wrongLUN{c} },
-		"early success":        func(_ *world, c csi.ControllerServer) csi.ControllerServer { return earlySuccess{c} },
-		"foreign disk dropped": func(w *world, c csi.ControllerServer) csi.ControllerServer { return dropsForeign{c, w} },
-		"no progress":          func(_ *world, c csi.ControllerServer) csi.ControllerServer { return neverDetaches{c} },
-	} {
-		t.Run(violation, func(t *testing.T) {
-			for seed := range uint64(20) {
-				if _, found := play(t, seed, plant); strings.Contains(strings.Join(found, "\n"), violation) {
-					return
-				}
-			}
-			t.Error("20 seeds did not catch it")
-		})
-	}
 }

@@ -1,41 +1,47 @@
 package robustness
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
-
-	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/cluster"
-	"github.com/azdisk/azdisk-csi/internal/plugin"
 	"github.com/azdisk/azdisk-csi/internal/sim"
-	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
-	"github.com/azdisk/azdisk-csi/vmset"
 )
 
-// world is one seed's cluster, and the controller that serves it at the moment.
+// deployment is how the controller is run.
+type deployment string
+
+const (
+	oneReplica deployment = "one replica"
+	// withoutLease is upstream's chart, in which each sidecar elects a leader of its own.
+	withoutLease deployment = "two replicas without a Lease"
+	withLease    deployment = "two replicas with a Lease"
+)
+
+// world is one seed's cluster, and the controllers that serve it.
 type world struct {
 	seed    uint64
 	cloud   *sim.Cloud
 	history *history
 	// nodes keep their IDs and names when they are replaced.
 	nodes []sim.Node
-	// records is nil in a world without Kubernetes.
-	records *records
-	// plant wraps the controller in a bug, to test the checker.
-	plant func(*world, csi.ControllerServer) csi.ControllerServer
+	// zone is that of every node and of the disks for them, or empty.
+	zone string
+	// kubernetes is nil in a world without it.
+	kubernetes *kubernetes
+	deployment deployment
+	// bug is planted to test the checker.
+	bug bug
 
-	mu         sync.Mutex
-	controller csi.ControllerServer
-	stop       func()
+	mu       sync.Mutex
+	replicas []*replica
+	// terms say where each sidecar runs, if there is no Lease to decide that.
+	terms  map[sidecar]*term
+	closed bool
+	// background is what the replicas have running.
+	background sync.WaitGroup
 }
 
 // random gives each actor a stream of its own, so that the order of goroutines does not change its choices.
@@ -55,10 +61,11 @@ func must[T any](value T, err error) T {
 }
 
 func newWorld(seed uint64) *world {
-	w := &world{seed: seed, history: &history{slots: map[string]int{}, shares: map[string]int{}}}
+	w := &world{seed: seed, history: &history{slots: map[string]int{}, shares: map[string]int{}}, terms: map[sidecar]*term{}}
 	random := w.random(0)
 	timing := sim.TypicalTiming()
 	timing.VMWrite = pick(random, timing.VMWrite, sim.Between(time.Second, 12*time.Second, seed), sim.LongTailed(4*time.Second, time.Minute, seed))
+	timing.PageLatency = pick(random, 0, 0, 3*time.Second)
 	switches := sim.RandomSwitches(random)
 	w.cloud = sim.New(sim.Options{Timing: timing, Switches: switches, Seed: seed, PageSize: pick(random, 2, 100), HistoryLimit: -1})
 	w.cloud.Subscribe(func(event sim.Event) { w.history.add(entry{event: &event}) })
@@ -68,18 +75,23 @@ func newWorld(seed uint64) *world {
 	if lacking != "" && (!switches.NoActionOnUniform || strings.HasSuffix(lacking, "action")) {
 		w.cloud.SetRole([]string{"*"}, []string{lacking})
 	}
-	if random.IntN(3) > 0 {
-		w.records = &records{nodes: map[string]cluster.Node{}, claims: map[pair]cluster.Claim{}}
+	w.deployment = pick(random, oneReplica, oneReplica, oneReplica, oneReplica, oneReplica, withoutLease, withoutLease, withLease)
+	if random.IntN(3) > 0 || w.deployment == withLease {
+		w.kubernetes = newKubernetes()
 	}
-	w.history.notef("seed %d, role lacks %q, Kubernetes %v, switches %v", seed, lacking, w.records != nil, switches.On())
+	w.history.notef("seed %d, %s, role lacks %q, Kubernetes %v, switches %v", seed, w.deployment, lacking, w.kubernetes != nil, switches.On())
+	w.cloud.AddGroup(sim.Subscription, backupGroup)
+	kinds := []sim.NodeKind{sim.Uniform, sim.Flexible, sim.Standalone}
+	if w.zone = pick(random, "", "1"); w.zone == "" {
+		kinds = append(kinds, sim.AvailabilitySet, sim.AvailabilitySet)
+	}
 	for i := range 2 + random.IntN(2) {
-		kind := pick(random, sim.Uniform, sim.Flexible, sim.AvailabilitySet, sim.Standalone)
+		kind := pick(random, kinds...)
 		spec := sim.NodeSpec{Kind: kind, Pool: string(kind), Name: fmt.Sprint("vm", i), ComputerName: fmt.Sprint("node", i), Size: pick(random, "Standard_D2s_v3", "Standard_D4s_v3")}
+		spec.Zone = w.zone
 		node := must(w.cloud.AddNode(spec))
 		w.nodes, w.history.slots[node.ID] = append(w.nodes, node), node.MaxDataDisks
-		if w.records != nil {
-			w.records.nodes[node.ComputerName] = cluster.Node{Name: node.ComputerName, ProviderID: node.ProviderID, Ready: true}
-		}
+		w.kubernetes.addNode(node)
 	}
 	return w
 }
@@ -88,83 +100,4 @@ func newWorld(seed uint64) *world {
 func (w *world) Write(line []byte) (int, error) {
 	w.history.notef("log %s", strings.TrimSpace(string(line)))
 	return len(line), nil
-}
-
-// restart ends the controller in the middle of whatever it does, and starts one that remembers nothing.
-func (w *world) restart() {
-	if w.stop != nil {
-		w.stop()
-	}
-	level := slog.LevelInfo
-	if *verbose {
-		level = slog.LevelDebug
-	}
-	log := slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
-	client := must(simclient.New(w.cloud, azure.Options{Logger: log}))
-	options := plugin.Options{Client: client, Cloud: simclient.Config(), ForceDetachAfter: vmset.DefaultForceDetachAfter, Logger: log}
-	if w.records != nil {
-		options.Cluster = w.records
-	}
-	parts := plugin.NewController(options)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.controller, w.stop = parts.Service, func() { parts.Close(); client.Close() }
-	if w.plant != nil {
-		w.controller = w.plant(w, w.controller)
-	}
-}
-
-func (w *world) service() csi.ControllerServer {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.controller
-}
-
-// records is Kubernetes' side: its Nodes, and the LUNs that its attachments claim.
-type records struct {
-	nodes  map[string]cluster.Node
-	mu     sync.Mutex
-	claims map[pair]cluster.Claim
-}
-
-// claim records an attachment, or with nil, removes it.
-func (r *records) claim(disk, node string, claim *cluster.Claim) {
-	if r == nil {
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.claims, pair{disk, node})
-	if claim != nil {
-		r.claims[pair{disk, node}] = *claim
-	}
-}
-
-func (r *records) Node(_ context.Context, name string) (cluster.Node, bool, error) {
-	node, found := r.nodes[name]
-	return node, found, nil
-}
-
-func (r *records) Nodes(context.Context) ([]cluster.Node, error) {
-	return slices.Collect(maps.Values(r.nodes)), nil
-}
-
-func (r *records) Claims(_ context.Context, node string, skip func(int) bool) (claims []cluster.Claim, _ error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for key, claim := range r.claims {
-		if key.node == node && !skip(claim.LUN) {
-			claims = append(claims, claim)
-		}
-	}
-	return claims, nil
-}
-
-func (r *records) AskedSince(string, string) (time.Time, bool) { return time.Time{}, false }
-
-func (r *records) Usage(_ context.Context, node, volumeID string) (cluster.Usage, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	_, claimed := r.claims[pair{diskName(volumeID), node}]
-	return cluster.Usage{Wanted: claimed, NodeReady: true}, nil
 }

@@ -2,6 +2,8 @@
 package simclient
 
 import (
+	"net/http"
+
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
@@ -18,7 +20,7 @@ func Config() *config.Config {
 
 // New returns a client whose every request, sign-in included, goes to cloud in memory.
 // It fills in the options that say where Azure is.
-func New(cloud *sim.Cloud, options azure.Options) (*azure.Client, error) {
+func New(cloud http.RoundTripper, options azure.Options) (*azure.Client, error) {
 	settings := Config()
 	authorizer, err := credential.New(settings, credential.Options{Transport: cloud})
 	if err != nil {
