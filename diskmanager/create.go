@@ -58,7 +58,7 @@ func (m *Manager) create(ctx context.Context, id azure.ID, spec Spec) (created C
 	if err != nil {
 		return Created{}, err
 	}
-	m.groups.put(id.Group.Key(), id.Group)
+	m.noteGroupOf(id)
 	if !spec.Source.IsZero() && spec.SKU == PremiumV2LRS {
 		m.conversions.follow(created.Disk, spec.Name, false)
 	}

@@ -13,6 +13,7 @@ import (
 // Delete removes a disk that nothing else counts on. An absent disk is no error.
 func (m *Manager) Delete(ctx context.Context, id azure.ID) error {
 	_, err := change(ctx, m, id, "deletion", nil, func(ctx context.Context) (struct{}, error) {
+		checked := azure.WithRecheck(ctx, func(ctx context.Context) error { return m.prepareDelete(ctx, id) })
 		err := m.prepareDelete(ctx, id)
 		switch {
 		case fault.Is(err, fault.NotFound):
@@ -20,7 +21,6 @@ func (m *Manager) Delete(ctx context.Context, id azure.ID) error {
 		case err != nil:
 			return struct{}{}, fmt.Errorf("disk %s cannot be deleted yet: %w", id.Name, err)
 		}
-		checked := azure.WithRecheck(ctx, func(ctx context.Context) error { return m.prepareDelete(ctx, id) })
 		return struct{}{}, m.explainDelete(ctx, id, m.client.DeleteDisk(checked, id))
 	})
 	return err

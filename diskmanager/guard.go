@@ -151,8 +151,11 @@ func (m *Manager) snapshotReading(ctx context.Context, disk azure.Disk) (*azure.
 	if !disk.State.Settled() && !disk.State.Is(azure.Deleting) {
 		return nil, reason.DiskChanging.Errorf("another write to it is running, perhaps for a snapshot; retry")
 	}
-	for _, g := range guardsOf(disk) {
-		if snapshot, needed, err := m.guarded(ctx, disk.ID, g); needed || err != nil {
+	for tag, g := range guardsOf(disk) {
+		switch snapshot, needed, err := m.guarded(ctx, disk.ID, g); {
+		case isFinal(err):
+			return nil, fmt.Errorf("%w; if that snapshot is complete or gone, remove the disk's tag %s", err, tag)
+		case needed || err != nil:
 			return &snapshot, err
 		}
 	}
@@ -160,7 +163,7 @@ func (m *Manager) snapshotReading(ctx context.Context, disk azure.Disk) (*azure.
 }
 
 func (m *Manager) snapshotGroupsOf(ctx context.Context, disk azure.ID) (groupSet, error) {
-	groups := m.knownGroups()
+	groups := m.knownGroups(azure.TypeSnapshot)
 	groups.add(disk.Group, true)
 	if users := m.config.Users; users != nil {
 		contents, contentsErr := users.Snapshots(ctx)

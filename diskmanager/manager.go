@@ -66,8 +66,8 @@ type Manager struct {
 	ended memory[time.Time]
 	// spentSteps holds the steps that could not be deleted.
 	spentSteps memory[azure.Snapshot]
-	// groups holds the resource groups that this process has created something in.
-	groups memory[azure.Group]
+	// groups holds the resource groups that this process has created something in, as IDs with no name.
+	groups memory[azure.ID]
 
 	// These are lists of a group, by its key.
 	unfinishedSnapshots inflight.Fresh[[]azure.Snapshot]

@@ -66,7 +66,7 @@ func (m *Manager) checkNoRestoreReads(ctx context.Context, id azure.ID) error {
 	if err != nil || !snapshot.Incremental {
 		return err
 	}
-	groups := m.knownGroups()
+	groups := m.knownGroups(azure.TypeDisk)
 	groups.add(id.Group, false)
 	if m.config.Users != nil {
 		volumes, err := m.config.Users.Volumes(ctx)

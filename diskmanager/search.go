@@ -19,13 +19,21 @@ type searchedGroup struct {
 	required bool
 }
 
-// knownGroups are the cluster's group and those that this process has created something in.
-func (m *Manager) knownGroups() groupSet {
+// knownGroups are the cluster's group and those that this process has created a resource of this kind in.
+func (m *Manager) knownGroups(kind azure.ResourceType) groupSet {
 	groups := groupSet{}
-	for _, group := range append(m.groups.values(), m.config.Home) {
-		groups.add(group, true)
+	groups.add(m.config.Home, true)
+	for _, used := range m.groups.values() {
+		if used.Type == kind {
+			groups.add(used.Group, true)
+		}
 	}
 	return groups
+}
+
+func (m *Manager) noteGroupOf(id azure.ID) {
+	id.Name = ""
+	m.groups.put(id.Key(), id)
 }
 
 func (s groupSet) add(group azure.Group, required bool) {

@@ -83,7 +83,7 @@ func (m *Manager) advanceSnapshot(ctx context.Context, id azure.ID, spec Snapsho
 	if err != nil {
 		return Snapshot{}, err
 	}
-	m.groups.put(id.Group.Key(), id.Group)
+	m.noteGroupOf(id)
 	if found {
 		return m.resumeSnapshot(ctx, existing, spec)
 	}
@@ -213,10 +213,11 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, id azure.ID) error {
 		return err
 	}
 	_, err := change(ctx, m, id, "deletion", nil, func(ctx context.Context) (struct{}, error) {
+		checked := azure.WithRecheck(ctx, check)
 		if err := check(ctx); err != nil {
 			return struct{}{}, fmt.Errorf("snapshot %s cannot be deleted yet: %w", id.Name, err)
 		}
-		return struct{}{}, m.removeBothHalves(azure.WithRecheck(ctx, check), id)
+		return struct{}{}, m.removeBothHalves(checked, id)
 	})
 	return err
 }

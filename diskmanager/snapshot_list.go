@@ -13,11 +13,11 @@ import (
 )
 
 // Snapshots lists the snapshots that have been cut, in the cluster's group and
-// the groups that this process has used. If source is set, it lists only that
+// the groups that this process has taken one into. If source is set, it lists only that
 // disk's, and looks in its group too.
 func (m *Manager) Snapshots(ctx context.Context, source azure.ID) ([]Snapshot, error) {
 	ctx = azure.WithPriority(ctx, azure.Background)
-	groups := m.knownGroups()
+	groups := m.knownGroups(azure.TypeSnapshot)
 	if !source.IsZero() {
 		groups.add(source.Group, true)
 	}

@@ -68,7 +68,7 @@ func (m *Manager) SweepSteps(ctx context.Context) {
 }
 
 func (m *Manager) findSpentSteps(ctx context.Context) error {
-	groups := m.knownGroups()
+	groups := m.knownGroups(azure.TypeSnapshot)
 	if users := m.config.Users; users != nil {
 		volumes, volumesErr := users.Volumes(ctx)
 		snapshots, snapshotsErr := users.Snapshots(ctx)

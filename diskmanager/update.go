@@ -36,10 +36,11 @@ func (m *Manager) Expand(ctx context.Context, id azure.ID, capacity Capacity) (a
 			}
 			return nil
 		}
+		checked := azure.WithRecheck(ctx, check)
 		if err := check(ctx); err != nil {
 			return disk, err
 		}
-		grown, err := m.update(azure.WithRecheck(ctx, check), disk, azure.DiskPatch{SizeGiB: size}, func(d azure.Disk) bool { return d.SizeGiB >= size })
+		grown, err := m.update(checked, disk, azure.DiskPatch{SizeGiB: size}, func(d azure.Disk) bool { return d.SizeGiB >= size })
 		if err != nil {
 			return disk, fmt.Errorf("growing disk %s from %d to %d GiB: %w", id.Name, disk.SizeGiB, size, err)
 		}
@@ -163,11 +164,11 @@ func (c Change) patchFor(disk azure.Disk) azure.DiskPatch {
 
 // update writes a change, and succeeds only once the disk shows it.
 func (m *Manager) update(ctx context.Context, before azure.Disk, patch azure.DiskPatch, applied func(azure.Disk) bool) (azure.Disk, error) {
-	if err := m.checkNotMoving(ctx, before); err != nil {
-		return before, err
-	}
 	if patch.Tags != nil {
 		ctx = azure.WithRecheck(ctx, func(ctx context.Context) error { return m.checkSameTags(ctx, before) })
+	}
+	if err := m.checkNotMoving(ctx, before); err != nil {
+		return before, err
 	}
 	after, err := m.client.UpdateDisk(ctx, before.ID, patch)
 	if err != nil {

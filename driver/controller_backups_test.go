@@ -231,3 +231,13 @@ func TestAChangeOfCachingIsPendingUntilItHolds(t *testing.T) {
 		l.ok(l.modify(id, none))
 	})
 }
+
+func TestAGroupForSnapshotsNeedsNoRightToDisks(t *testing.T) {
+	inDiskLab(t, func(l *diskLab) {
+		l.cloud.AddGroup(sim.Subscription, "backups")
+		id := l.snapshot("nightly", l.addDisk(sim.DiskSpec{Name: "data"}), classValues{"resourceGroup": "backups"}).GetSnapshotId()
+		denied := l.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.ListDisks}, Resource: "/subscriptions/" + sim.Subscription + "/resourceGroups/backups/providers/Microsoft.Compute/disks", Effect: sim.Refuse{Status: 403}})
+		l.ok(l.removeSnapshot(id))
+		l.same("denied lists", denied.Hits(), 1)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -87,7 +88,7 @@ func spansNodes(capability *csi.VolumeCapability) bool {
 
 func describeAttachment(attachment vmset.Attachment, volumeContext map[string]string) map[string]string {
 	disk := attachment.Disk
-	published := publishContext{lun: attachment.LUN, vmID: attachment.VMID, diskUniqueID: disk.UniqueID, sizeBytes: int64(disk.SizeGiB) << 30}
+	published := publishContext{lun: attachment.LUN, vmID: attachment.VMID, attachedAt: time.Now(), diskUniqueID: disk.UniqueID, sizeBytes: int64(disk.SizeGiB) << 30}
 	if disk.SizeBytes > 0 {
 		// An uploaded disk need not be a whole number of GiB.
 		published.sizeBytes = disk.SizeBytes

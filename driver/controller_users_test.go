@@ -96,6 +96,18 @@ func TestADiskIsNotDetachedUnderItsPod(t *testing.T) {
 	}
 }
 
+func TestKubernetesOwnTimerPullsNoDiskFromARunningVM(t *testing.T) {
+	withMountedDisk(t, func(m mountedDisk) {
+		silent := fakekube.Using(m.node, m.volume)
+		silent.Status.VolumesAttached, silent.Status.Conditions = nil, nil
+		m.api.Put(silent, fakekube.Going(m.attachment))
+		m.api.Delete(fakekube.Pod(m.volume, "node", corev1.PodRunning))
+		m.refused(m.unpublish(m.id, "node"), codes.FailedPrecondition, "out of service")
+		m.ok(m.cloud.SetPower(m.vm.ID, sim.Deallocated))
+		m.ok(m.unpublish(m.id, "node"))
+	})
+}
+
 func TestNothingIsDestroyedWhileKubernetesCannotBeAsked(t *testing.T) {
 	withMountedDisk(t, func(m mountedDisk) {
 		spare := m.addDisk(sim.DiskSpec{Name: "spare"})

@@ -233,6 +233,7 @@ func expectedOf(req nodeVolumeRequest) (identity.Expected, error) {
 		return identity.Expected{}, err
 	}
 	expected.LUN, expected.UniqueID, expected.VMID, expected.SizeBytes = attachment.lun, attachment.diskUniqueID, attachment.vmID, attachment.sizeBytes
+	expected.AttachedAt = attachment.attachedAt
 	switch {
 	case attachment.origin == originEmpty:
 		expected.Origin = identity.OriginEmpty

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -14,6 +15,7 @@ const (
 	keyDiskUniqueID = "diskUniqueID"
 	keyDiskSize     = "diskSizeBytes"
 	keyDiskOrigin   = "diskOrigin"
+	keyAttachedAt   = "attachedAt"
 	keyVMID         = "vmID"
 )
 
@@ -35,6 +37,8 @@ type publishContext struct {
 	sizeBytes int64
 	origin    diskOrigin
 	vmID      string
+	// attachedAt is when the controller saw the disk at the LUN.
+	attachedAt time.Time
 }
 
 func (p publishContext) encode() map[string]string {
@@ -50,6 +54,9 @@ func (p publishContext) encode() map[string]string {
 	}
 	if p.vmID != "" {
 		encoded[keyVMID] = p.vmID
+	}
+	if !p.attachedAt.IsZero() {
+		encoded[keyAttachedAt] = p.attachedAt.UTC().Format(time.RFC3339)
 	}
 	return encoded
 }
@@ -70,6 +77,7 @@ func parsePublishContext(encoded map[string]string) (publishContext, error) {
 			return publishContext{}, fault.Invalid.Errorf("publish context key %s is %q, not a number of bytes", keyDiskSize, size)
 		}
 	}
+	parsed.attachedAt, _ = time.Parse(time.RFC3339, encoded[keyAttachedAt]) // A time that cannot be read says nothing.
 	// An origin that a later release adds reads as unknown.
 	if origin := diskOrigin(encoded[keyDiskOrigin]); origin == originEmpty || origin == originCopy {
 		parsed.origin = origin

@@ -17,6 +17,7 @@ type nodeFlags struct {
 	set                  *flag.FlagSet
 	config               plugin.NodeOptions
 	attachLimit          int64
+	strictIdentity       bool
 	supportZone          bool
 	keepTaintOff         bool
 	formatTimeoutSeconds int64
@@ -39,9 +40,9 @@ func (f *nodeFlags) register(fs *flag.FlagSet) {
 	fs.StringVar(&c.DevRoot, "dev-root", "/dev", "device tree in which data disks are sought")
 	fs.StringVar(&c.StateDir, "state-dir", "", "directory for the records of volumes (default: azdisk-state beside the CSI socket)")
 	fs.StringVar(&c.MetadataEndpoint, "metadata-endpoint", imds.DefaultEndpoint, "instance metadata service; empty turns it off")
-	fs.BoolVar(&c.StrictIdentity, "strict-disk-identity", false, "refuse a disk that only its LUN identifies")
+	fs.BoolVar(&f.strictIdentity, "strict-disk-identity", true, "refuse a disk that only its LUN identifies")
 	fs.DurationVar(&c.DeviceWait, "device-wait", plugin.DefaultDeviceWait, "how long a call waits for a disk to appear")
-	fs.DurationVar(&c.MetadataWait, "metadata-wait", plugin.DefaultMetadataWait, "how long instance metadata gets to name a disk before it is formatted")
+	fs.DurationVar(&c.MetadataWait, "metadata-wait", plugin.DefaultMetadataWait, "how long instance metadata gets to speak about a disk whose attachment is not new")
 	fs.DurationVar(&c.ReleaseWait, "release-wait", plugin.DefaultReleaseWait, "how long unstaging waits for a filesystem's holders to let go, before it makes it read-only")
 }
 
@@ -53,7 +54,7 @@ func (f *nodeFlags) options(driverName string) (plugin.NodeOptions, error) {
 	case c.VM.ReservedSlots < 0:
 		return c, errors.New("--reserved-data-disk-slot-num must not be negative")
 	}
-	c.DriverName = driverName
+	c.DriverName, c.TrustLUN = driverName, !f.strictIdentity
 	c.VM.IgnoreZones = !f.supportZone
 	c.FormatTimeout = time.Duration(f.formatTimeoutSeconds) * time.Second
 	c.StateDir = cmp.Or(c.StateDir, f.defaultStateDir(driverName))

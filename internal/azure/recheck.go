@@ -15,8 +15,8 @@ type recheck struct {
 	check   func(context.Context) error
 }
 
-// WithRecheck is for a write that check has just allowed. If the write then has to wait for budget, check runs
-// again before it leaves, and an error fails it.
+// WithRecheck is for a write that check is about to allow. If that takes long, or the write then has to wait
+// for budget, check runs again before the write leaves, and an error fails it.
 func WithRecheck(ctx context.Context, check func(context.Context) error) context.Context {
 	return context.WithValue(ctx, recheckKey{}, recheck{time.Now(), check})
 }

@@ -35,8 +35,9 @@ func (w *Watcher) UseOn(ctx context.Context, node, handle string, same func(stri
 	spellings := map[VolumeRef]bool{}
 	for _, volume := range all {
 		if same(volume.Handle) {
-			// A pod that waits for the volume has it listed as in use too.
-			spellings[volume] = slices.Contains(inUse, volume) && slices.Contains(attached, volume)
+			// Kubernetes stops listing a volume as attached once a ready node has let go of it, and a silent one after
+			// six minutes. So on a ready node, one that is only in use is one that a pod waits for.
+			spellings[volume] = slices.Contains(inUse, volume) && (slices.Contains(attached, volume) || ReadyCondition(live).Status != corev1.ConditionTrue)
 		}
 	}
 	for volume := range spellings {

@@ -34,8 +34,8 @@ type NodeOptions struct {
 	// MetadataEndpoint is the instance metadata service. If it is empty, the node does without.
 	MetadataEndpoint string
 
-	// StrictIdentity refuses a disk that only its LUN identifies.
-	StrictIdentity                        bool
+	// TrustLUN accepts a disk that only its LUN identifies.
+	TrustLUN                              bool
 	DeviceWait, MetadataWait, ReleaseWait time.Duration
 	// MaxConcurrentFormat bounds mkfs and fsck, if it is positive. One that outlasts FormatTimeout goes on, and no longer counts.
 	MaxConcurrentFormat int

@@ -41,7 +41,7 @@ func NewNode(o NodeOptions) (*Node, error) {
 	config := staging.Config{
 		Finder:   device.Finder{SysRoot: cmp.Or(o.SysRoot, "/sys"), DevRoot: cmp.Or(o.DevRoot, "/dev")},
 		Metadata: metadata, Records: records, Log: log, Node: o.NodeID, Metrics: o.Metrics, Events: o.Events,
-		Strict:       o.StrictIdentity,
+		TrustLUN:     o.TrustLUN,
 		DeviceWait:   cmp.Or(o.DeviceWait, DefaultDeviceWait),
 		MetadataWait: cmp.Or(o.MetadataWait, DefaultMetadataWait),
 		ReleaseWait:  cmp.Or(o.ReleaseWait, DefaultReleaseWait),

@@ -11,6 +11,7 @@ var (
 	ForeignFilesystem        = nodeRefusal("ForeignFilesystem", fault.Unavailable)
 	FilesystemChanged        = nodeRefusal("FilesystemChanged", fault.Unavailable)
 	DeviceKnownAsAnother     = nodeRefusal("DeviceKnownAsAnother", fault.Unavailable)
+	DeviceChanged            = nodeRefusal("DeviceChanged", fault.Unavailable)
 	NoEvidence               = nodeRefusal("NoEvidence", fault.Unavailable)
 	UnexpectedSize           = nodeRefusal("UnexpectedSize", fault.Unavailable)
 	DeviceMissing            = nodeRefusal("DeviceMissing", fault.Unavailable)
@@ -59,6 +60,7 @@ var (
 	ApprovalUsed        = notice("ApprovalUsed")
 	Remounted           = notice("Remounted")
 	FilesystemThawed    = notice("FilesystemThawed")
+	FilesystemStopped   = notice("FilesystemStopped")
 	NewFilesystemUUID   = notice("NewFilesystemUUID")
 	FlushFailed         = notice("FlushFailed")
 	FilesystemLeftAlive = notice("FilesystemLeftAlive")
@@ -67,7 +69,6 @@ var (
 
 // The node's findings about a staged volume. A refusal to stage or publish it is a finding too.
 var (
-	DeviceChanged      = notice("DeviceChanged")
 	FilesystemErrors   = notice("FilesystemErrors")
 	FilesystemReadOnly = notice("FilesystemReadOnly")
 )

@@ -40,6 +40,7 @@ func TestCluster(t *testing.T) {
 	t.Run("drain moves the data", drainMovesData)
 	t.Run("the leader fails in the middle of a move", leaderFailsInMidMove)
 	t.Run("a disk detached behind our back is reported and attached again", detachedDiskIsReported)
+	t.Run("disks swapped behind our back reach no pod", swappedDisksReachNoPod)
 	t.Run("failover", failover)
 	t.Run("upgrade under a writing pod", upgradeUnderWriter)
 	t.Run("the Azure role sufficed", roleSufficed)

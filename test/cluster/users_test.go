@@ -31,7 +31,8 @@ func twoVolumesNameOneDisk(s space) {
 		"existing", "twin", "ext4", "xfs", "  containers:", "  nodeSelector: {kubernetes.io/hostname: "+node+"}\n  containers:")
 	await(s.t, "the twin has an attachment", true, func() bool { return s.attachmentOf("twin") != "" })
 	s.await("volumeattachment/"+s.attachmentOf("twin"), "{.status.attached}", "true")
-	s.awaitRunning("twin")
+	// The node does not mount one disk as two volumes.
+	s.awaitEvent("twin", "FailedMount", "DeviceInUse")
 	s.kubectl("delete", "pod/twin")
 	await(s.t, "the twin's attachment", "", func() string { return s.attachmentOf("twin") })
 	s.assertStillWrites()

@@ -49,7 +49,6 @@ func TestOtherContentsAreNeverFormatted(t *testing.T) {
 		"data in the middle":    {"NotBlank", func(d *disk) { d.writeAt(201*mib, []byte(strings.Repeat("data", 2<<20))) }},
 		"swap":                  {"NotBlank", func(d *disk) { run(d.vm.t, "mkswap", d.file) }},
 		"a partition table":     {"NotBlank", func(d *disk) { d.writeAt(446, partitionTable(2048, 4096)) }},
-		"a blank copy":          {"NotNew", func(d *disk) { d.origin = "copy" }},
 		"another filesystem":    {"WrongFilesystemType", func(d *disk) { run(d.vm.t, "mkfs.xfs", "-q", d.file) }},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -73,10 +72,10 @@ func partitionTable(firstSector, sectors uint32) []byte {
 
 func TestNoApprovalFormatsOverData(t *testing.T) {
 	t.Parallel()
-	n := newNode(t)
+	n := newNode(t, withoutMetadata, trustingLUNs)
 	d := n.newDisk("a", smallDisk)
 	d.origin = "copy"
-	v := n.volume(d.attach(0), "ext4")
+	v := n.volume(d.attach(0), "ext4").old()
 	approve(t, v.refusal("NotNew", d))
 	d.writeAt(0, []byte{1})
 	v.wantRefused("NotBlank", d)
@@ -400,10 +399,10 @@ func TestOnlyARecentApprovalOfThatVeryThingRedoesAFormat(t *testing.T) {
 
 func TestAFailedStageLeavesNoApprovalAndIsNotOnRecordAsStaged(t *testing.T) {
 	t.Parallel()
-	n := newNode(t)
+	n := newNode(t, withoutMetadata, trustingLUNs)
 	d := n.newDisk("a", smallDisk)
 	d.origin = "copy"
-	v := n.volume(d.attach(0), "ext4").with("no_such_option")
+	v := n.volume(d.attach(0), "ext4").old().with("no_such_option")
 	file := approve(t, v.refusal("NotNew", d))
 	if err := v.stage(); err == nil || d.filesystemUUID() == "" {
 		t.Fatalf("want a format and then a failed mount; got %v", err)
@@ -417,8 +416,8 @@ func TestAFailedStageLeavesNoApprovalAndIsNotOnRecordAsStaged(t *testing.T) {
 func TestAFormatIsRedoneOnlyOnAsMuchEvidenceAsItBeganWith(t *testing.T) {
 	n := newNode(t)
 	d, v := n.cutFormatShort("ext4")
-	n.restart(withoutMetadata)
-	v.wantRefused("NotBlank", d)
+	n.restart(withoutMetadata, trustingLUNs)
+	v.old().wantRefused("NotBlank", d)
 }
 
 func TestAFormatIntentNeverCostsAWholeFilesystem(t *testing.T) {

@@ -90,22 +90,22 @@ func TestEachKindOfEvidenceAloneStopsTheWrongDisk(t *testing.T) {
 			v.onlyLUN()
 			return n.legacyDisk("b").plug(0)
 		}},
-		"record against a blank disk and lagging metadata": {"NotNew", func(n *node, a *disk, _ *volume) *disk {
+		"record against a blank disk and lagging metadata": {"FilesystemChanged", func(n *node, a *disk, _ *volume) *disk {
 			n.metadata.list(0, a.id)
 			return n.newDisk("b", smallDisk).plug(0)
 		}},
 		"record of a clone's device": {"DeviceKnownAsAnother", func(n *node, a *disk, _ *volume) *disk {
-			n.restart(withoutMetadata)
-			b := a.clone("b").plug(0)
+			b := a.clone("b").attach(0)
 			other := n.volume(b, "ext4")
 			other.up()
 			other.down()
+			n.restart(withoutMetadata)
 			return b
 		}},
 		"record of a raw device": {"DeviceKnownAsAnother", func(n *node, _ *disk, v *volume) *disk {
-			n.restart(withoutMetadata)
 			v.onlyLUN().fsType = block
 			b, _ := n.usedVolume("b", block, 0)
+			n.restart(withoutMetadata)
 			return b
 		}},
 		"record of a raw volume's filesystem": {"FilesystemChanged", func(n *node, _ *disk, v *volume) *disk {
@@ -123,7 +123,7 @@ func TestEachKindOfEvidenceAloneStopsTheWrongDisk(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			n := newNode(t)
+			n := newNode(t, trustingLUNs)
 			a, v := n.usedVolume("a", "ext4", 0)
 			a.detach()
 			v.wantRefused(c.reason, c.arrange(n, a, v))
@@ -133,7 +133,7 @@ func TestEachKindOfEvidenceAloneStopsTheWrongDisk(t *testing.T) {
 
 func TestADiskThatIsMountedForAnotherVolumeIsRefusedWithNoEvidenceAtAll(t *testing.T) {
 	forEach(t, []string{"ext4", block}, func(t *testing.T, kind string) {
-		n := newNode(t, withoutMetadata)
+		n := newNode(t, withoutMetadata, trustingLUNs)
 		b := n.legacyDisk("b").attach(0)
 		other := n.volume(b, "ext4")
 		run(t, "mount", "-o", "ro", b.device(), other.staging)
@@ -142,34 +142,30 @@ func TestADiskThatIsMountedForAnotherVolumeIsRefusedWithNoEvidenceAtAll(t *testi
 	})
 }
 
-func TestAMatchingMarkerIsNotHeldUpByMetadata(t *testing.T) {
+func TestAMatchingMarkerIsEnoughOnceMetadataHasHadItsTries(t *testing.T) {
 	t.Parallel()
 	for name, status := range map[string]int{"silent": http.StatusOK, "failing": http.StatusInternalServerError, "hanging": neverAnswers} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			n := newNode(t, strict, metadataWait(20*time.Second))
+			n := newNode(t, metadataWait(time.Second))
 			d, v := n.usedVolume("a", "ext4", 0)
 			n.forget()
 			n.metadata.list(d.lun, "")
 			n.metadata.answerWith(status)
-			before := n.metadata.requestCount()
 			v.onlyLUN().up()
 			v.wantData("a")
 			v.down()
-			if asked := n.metadata.requestCount() - before; asked > 1 {
-				t.Fatalf("metadata was asked %d times", asked)
-			}
 		})
 	}
 }
 
-func TestOnlyADiskThatMetadataNamesGetsAMarker(t *testing.T) {
+func TestADiskGetsNoMarkerOnAGuess(t *testing.T) {
 	t.Parallel()
 	t.Run("named late", func(t *testing.T) {
 		t.Parallel()
 		n := newNode(t)
 		d := n.newDisk("a", smallDisk).plug(0)
-		v, blank := n.volume(d, "ext4"), d.checksum()
+		v, blank := n.volume(d, "ext4").old(), d.checksum()
 		n.metadata.answerWith(http.StatusInternalServerError)
 		staged := inBackground(v.stage)
 		eventually(t, "metadata is asked again", func() bool { return n.metadata.requestCount() >= 2 })
@@ -181,15 +177,21 @@ func TestOnlyADiskThatMetadataNamesGetsAMarker(t *testing.T) {
 		n.metadata.list(0, strings.ToUpper(d.id))
 		must(t, <-staged)
 		must(t, v.unstage())
-		if id := d.filesystemUUID(); !strings.HasPrefix(id, markerPrefix) {
-			t.Fatalf("the UUID %s is no marker", id)
+		if id := d.filesystemUUID(); strings.HasPrefix(id, markerPrefix) {
+			t.Fatalf("the UUID %s is a marker, on the word of metadata alone", id)
+		}
+	})
+	t.Run("newly attached", func(t *testing.T) {
+		t.Parallel()
+		if d, _ := newNode(t, withoutMetadata).usedVolume("a", "ext4", 0); !strings.HasPrefix(d.filesystemUUID(), markerPrefix) {
+			t.Fatalf("the UUID %s is no marker", d.filesystemUUID())
 		}
 	})
 	t.Run("never named", func(t *testing.T) {
 		t.Parallel()
-		n := newNode(t, metadataWait(time.Millisecond))
+		n := newNode(t, trustingLUNs, metadataWait(time.Millisecond))
 		d := n.newDisk("a", smallDisk).plug(0)
-		v := n.volume(d, "ext4")
+		v := n.volume(d, "ext4").old()
 		d.resize(2 * smallDisk)
 		v.wantRefused("UnexpectedSize", d)
 		d.resize(smallDisk)
@@ -228,25 +230,19 @@ func TestHonestChangesKeepWorking(t *testing.T) {
 			return n.volume(a.clone("c").attach(0), "ext4"), "a"
 		},
 		"cloned outside and attached by another controller": func(n *node, a *disk) (*volume, string) {
-			return n.volume(a.clone("c").attach(0), "ext4").onlyLUN(), "a"
+			n.restart(metadataWait(100 * time.Millisecond))
+			v := n.volume(a.clone("c").attach(0), "ext4").onlyLUN()
+			eventually(n.t, "metadata has kept to its word", func() bool { return v.stage() == nil })
+			return v, "a"
 		},
 		"moved to another resource group": func(n *node, a *disk) (*volume, string) {
-			n.restart(withoutMetadata, strict)
+			n.restart(withoutMetadata)
 			a.id = strings.Replace(a.id, "Group/", "Other/", 1)
-			return n.volume(a.attach(0), "ext4"), "a"
+			return n.volume(a.attach(0), "ext4").old(), "a"
 		},
 		"named by a handle with a misspelt word": func(n *node, a *disk) (*volume, string) {
 			v := n.volume(a.attach(0), "ext4")
 			v.id = strings.Replace(v.id, "/providers/", "/provider/", 1)
-			return v, "a"
-		},
-		"copied onto a new disk, and given a UUID of its own": func(n *node, a *disk) (*volume, string) {
-			c := a.clone("c").attach(0)
-			c.origin = "empty"
-			v := n.volume(c, "ext4")
-			v.wantRefused("ForeignFilesystem", c)
-			run(n.t, "e2fsck", "-fp", c.device())
-			run(n.t, "tune2fs", "-U", "random", c.device())
 			return v, "a"
 		},
 		"reformatted by its owner": func(n *node, a *disk) (*volume, string) {
@@ -317,7 +313,7 @@ func TestADiskSwappedDuringTheWaitForMetadataIsNotFormatted(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	a := n.newDisk("a", smallDisk).plug(0)
-	v, blank := n.volume(a, "ext4"), a.checksum()
+	v, blank := n.volume(a, "ext4").old(), a.checksum()
 	staged := inBackground(v.stage)
 	eventually(t, "the stage waits for metadata", func() bool { return n.metadata.requestCount() > 0 })
 	a.unplug()
@@ -329,11 +325,11 @@ func TestADiskSwappedDuringTheWaitForMetadataIsNotFormatted(t *testing.T) {
 	}
 }
 
-func TestStrictModeWantsEvidence(t *testing.T) {
+func TestAnOldAttachmentWaitsForMetadata(t *testing.T) {
 	forEach(t, []string{"ext4", block}, func(t *testing.T, kind string) {
-		n := newNode(t, strict, withoutMetadata)
+		n := newNode(t, withoutMetadata)
 		d, v := n.newVolume("a", kind, 0)
-		v.wantRefused("NoEvidence", d)
+		v.old().wantRefused("NoEvidence", d)
 		n.restart(func(c *plugin.NodeOptions) { c.MetadataEndpoint = n.metadata.url })
 		v.up()
 		v.down()
@@ -342,8 +338,9 @@ func TestStrictModeWantsEvidence(t *testing.T) {
 
 func TestAnApprovalCoversOneContentOnce(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, withoutMetadata)
+	n := newNode(t)
 	d, v := n.usedVolume("a", "ext4", 0)
+	n.restart(withoutMetadata)
 	d.detach()
 	d.makeExt4("new")
 	approve(t, v.refusal("FilesystemChanged", d.attach(0)))
@@ -378,11 +375,11 @@ func TestAnUnreadableRecordIsNotTakenForNone(t *testing.T) {
 
 func TestManyStagesStayWithinTheMetadataRateLimit(t *testing.T) {
 	t.Parallel()
-	n := newNode(t)
+	n := newNode(t, trustingLUNs, metadataWait(2*time.Second))
 	start := time.Now()
 	var stages sync.WaitGroup
 	for lun := range 16 {
-		v := n.volume(n.newDisk(fmt.Sprint("disk", lun), mib).plug(lun), block)
+		v := n.volume(n.newDisk(fmt.Sprint("disk", lun), mib).plug(lun), block).old()
 		stages.Go(func() {
 			if err := v.stage(); err != nil {
 				t.Error(err)
@@ -427,7 +424,7 @@ func TestARawVolumeIsNotKnownByADeviceThatItHasLeft(t *testing.T) {
 func TestAVHDsSignatureReachesNoErrorOrRecord(t *testing.T) {
 	t.Parallel()
 	const url = "https://account.invalid/vhds/a.vhd"
-	n := newNode(t, strict)
+	n := newNode(t)
 	d, v := n.newVolume("a", "ext4", 0)
 	v.id = url + "?sig=secret"
 	refusal := v.refusal("MetadataNamesAnotherDisk", d)

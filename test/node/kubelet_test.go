@@ -44,7 +44,7 @@ type node struct {
 type option = func(*plugin.NodeOptions)
 
 func withoutMetadata(c *plugin.NodeOptions) { c.MetadataEndpoint = "" }
-func strict(c *plugin.NodeOptions)          { c.StrictIdentity = true }
+func trustingLUNs(c *plugin.NodeOptions)    { c.TrustLUN = true }
 
 // metadataWait is for tests that sit the wait out. The others have a minute, and so do not depend on how soon metadata answers.
 func metadataWait(wait time.Duration) option {
@@ -150,7 +150,7 @@ func (d *disk) volume(fsType string) *volume {
 		mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
 		attachment: map[string]string{
 			"LUN": strconv.Itoa(d.lun), "diskUniqueID": d.uniqueID, "diskOrigin": d.origin,
-			"diskSizeBytes": strconv.FormatInt(d.size(), 10), "vmID": thisVM,
+			"diskSizeBytes": strconv.FormatInt(d.size(), 10), "vmID": thisVM, "attachedAt": time.Now().Format(time.RFC3339),
 		},
 		staging: d.vm.path("kubelet/plugins", name, "global mount"), target: d.vm.path("kubelet/pods/1", name),
 	}
@@ -170,14 +170,14 @@ func (n *node) newVolume(name, fsType string, lun int) (*disk, *volume) {
 	return d, n.volume(d, fsType)
 }
 
-// usedVolume attaches a disk that this node has formatted, and whose file "data" holds its name.
+// usedVolume attaches a disk that this node has formatted, and whose file "data" holds its name. Its attachment is old.
 func (n *node) usedVolume(name, fsType string, lun int) (*disk, *volume) {
 	n.t.Helper()
 	d, v := n.newVolume(name, fsType, lun)
 	v.up()
 	v.write(name)
 	v.down()
-	return d, v
+	return d, v.old()
 }
 
 // legacyDisk has a filesystem that another plugin made, whose file "data" holds its name.
@@ -191,6 +191,12 @@ func (d *disk) makeExt4(content string) {
 	seed := d.vm.path("seed", d.uniqueID)
 	writeFile(d.vm.t, filepath.Join(seed, "data"), content)
 	run(d.vm.t, "mkfs.ext4", "-q", "-F", "-b", "4096", "-d", seed, d.file)
+}
+
+// old is the volume long after its attach.
+func (v *volume) old() *volume {
+	v.attachment["attachedAt"] = time.Now().Add(-time.Hour).Format(time.RFC3339)
+	return v
 }
 
 // onlyLUN is the volume as another controller attached it.

@@ -63,7 +63,7 @@ func TestEveryCallCanBeRepeatedAcrossRestarts(t *testing.T) {
 
 func TestOnlyALUNAndAUdevLinkAreNeeded(t *testing.T) {
 	forEach(t, []string{"ext4", block}, func(t *testing.T, kind string) {
-		n := newNode(t, withoutMetadata)
+		n := newNode(t, withoutMetadata, trustingLUNs)
 		writeFile(t, n.config.StateDir, "a file, so that no record can be stored")
 		d, v := n.newVolume("a", kind, 2)
 		must(t, os.RemoveAll(n.path("sys")))

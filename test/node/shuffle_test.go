@@ -60,7 +60,7 @@ func (m *vm) startPlugin() (client csi.NodeClient, kill func()) {
 	t, c := m.t, m.nodeConfig()
 	config, err := json.Marshal(map[string]any{
 		"NodeID": c.NodeID, "SysRoot": c.SysRoot, "DevRoot": c.DevRoot, "StateDir": c.StateDir, "MaxConcurrentFormat": 2,
-		"MetadataEndpoint": c.MetadataEndpoint, "MetadataWait": c.MetadataWait, "DeviceWait": 100 * time.Millisecond,
+		"MetadataEndpoint": c.MetadataEndpoint, "MetadataWait": 3 * time.Second, "DeviceWait": 100 * time.Millisecond,
 	})
 	must(t, err)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -165,7 +165,9 @@ func (g *game) reshuffle(round int, last bool) {
 	for i, lun := range g.random.Perm(len(g.players)) {
 		p := g.players[i]
 		p.disk.attach(lun)
-		if told := g.random.IntN(2) == 0; told || last || i >= old {
+		if told := g.random.IntN(2) == 0; !told && !last && i < old {
+			p.old()
+		} else {
 			if p.volume = p.disk.volume(p.fsType); g.reliable && g.random.IntN(3) == 0 && p.disk.origin == "empty" {
 				p.onlyLUN()
 			}

@@ -252,6 +252,8 @@ type metadata struct {
 	requests int
 	// failAfter, if set, is the last request that is answered.
 	failAfter int
+	// throttled is how many of the next requests get a 429.
+	throttled int
 }
 
 func newMetadata(t testing.TB) *metadata {
@@ -271,6 +273,9 @@ func (m *metadata) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		m.status = http.StatusInternalServerError
 	}
 	status, reply := m.status, maps.Clone(m.compute)
+	if m.throttled > 0 {
+		status, m.throttled = http.StatusTooManyRequests, m.throttled-1
+	}
 	var disks []any
 	for lun, id := range m.disks {
 		disks = append(disks, map[string]any{"lun": strconv.Itoa(lun), "managedDisk": map[string]string{"id": id}})

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/node/imds"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -26,6 +26,8 @@ type Expected struct {
 	LUN      int
 	UniqueID string
 	VMID     string
+	// AttachedAt is when the controller saw the disk at the LUN, by the controller's clock.
+	AttachedAt time.Time
 	// SizeBytes is a lower bound.
 	SizeBytes int64
 	Origin    Origin
@@ -35,170 +37,110 @@ type Expected struct {
 
 // Evidence is what the node sees at that LUN.
 type Evidence struct {
+	Now       time.Time
 	SizeBytes int64
 	// UUID is that of the filesystem on the device, if it has one.
 	UUID string
-	// Instance identifies this attachment of the device. It changes when the disk is detached.
+	// Instance identifies this attachment of the device. It changes when the kernel sees the disk leave.
 	Instance string
-	// Metadata is nil if the service gave no answer.
-	Metadata *imds.Instance
+	// InService means that the device is mounted at the volume's own path already, and UsedAs names another volume whose pod has it.
+	InService bool
+	UsedAs    string
+	Metadata  Hearing
 	// Own is the volume's record, and zero if it has none. Others are those of other volumes.
 	Own    Record
 	Others []Record
-	// Approved means that an operator has accepted this content for this volume.
-	Approved bool
+	// Approved means that an operator has accepted this content for this volume, and TrustLUN that they accept any device that nothing speaks against.
+	Approved, TrustLUN bool
 }
 
-// Status says whether the device is the expected disk.
-type Status int
-
-const (
-	// Unverified is no evidence either way.
-	Unverified Status = iota
-	// Verified is evidence that it is, and none against.
-	Verified
-	// Disputed means that instance metadata names the disk, and weaker evidence disagrees.
-	// Metadata may lag, so it wins only if it keeps giving that answer.
-	Disputed
-	// Mismatch is evidence that it is another disk.
-	Mismatch
-)
-
-// Verdict is the outcome of weighing the evidence.
+// Verdict says whether the device is the expected disk.
 type Verdict struct {
-	Status Status
-	// Confirmed means that instance metadata names this disk at this LUN.
-	Confirmed bool
-	// Reason and Detail say why it may be another disk.
+	// Reason and Detail say why it is refused. They are empty if it is accepted.
 	Reason reason.Reason
 	Detail string
-	// Approvable means that an operator's approval would overrule it.
+	// Approvable means that an operator's approval would overrule the refusal.
 	Approvable bool
+	// Proof is how sure an acceptance is, and ByLUN that no witness spoke at all.
+	Proof Proof
+	ByLUN bool
+	// Named means that instance metadata names the disk at this LUN, and Heard that it speaks for or against.
+	Named, Heard bool
+	// Final means that nothing that metadata could say would change the verdict.
+	Final bool
 }
+
+// Accepted reports whether the device may be used as the volume.
+func (v Verdict) Accepted() bool { return v.Reason == "" }
 
 // Judge decides whether a device is the expected disk. It reads and writes nothing.
+//
+// What the node knows for certain refuses at once. Then three witnesses speak for the device,
+// against it, or not at all, and it is accepted if more speak for it than against.
 func Judge(want Expected, e Evidence) Verdict {
-	confirmed := e.Metadata != nil && SameVolume(e.Metadata.DataDisks[want.LUN], want.VolumeID)
-	if why, detail := want.contradiction(e, confirmed); why != "" {
-		return Verdict{Status: Mismatch, Reason: why, Detail: detail}
-	}
-	if e.Approved {
-		return Verdict{Status: Verified, Confirmed: confirmed}
-	}
-	if !e.Own.Describes(want) {
-		e.Own = Record{}
-	}
-	recognised := want.recognises(e)
-	doubt := want.knownAsAnother(e)
-	if !recognised {
-		if content := want.doubtAboutContent(e); content.reason != "" && (doubt.reason == "" || content.strong) {
-			doubt = content
-		}
-	}
-	verdict := Verdict{Confirmed: confirmed, Reason: doubt.reason, Detail: doubt.detail, Approvable: true}
 	switch {
-	case doubt.reason != "" && confirmed && !doubt.strong:
-		verdict.Status = Disputed
-	case doubt.reason != "":
-		verdict.Status = Mismatch
-	case confirmed || recognised:
-		verdict.Status = Verified
+	case e.UsedAs != "":
+		return Verdict{Reason: reason.DeviceInUse, Detail: fmt.Sprintf("a pod is using it as %q", e.UsedAs), Final: true}
+	case e.SizeBytes < want.SizeBytes:
+		return Verdict{Reason: reason.DiskTooSmall, Detail: fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, want.SizeBytes), Final: true}
 	}
-	return verdict
-}
-
-// contradiction finds a mismatch that neither the disk's contents nor an approval can overrule.
-func (want Expected) contradiction(e Evidence, confirmed bool) (why reason.Reason, detail string) {
-	if e.SizeBytes < want.SizeBytes {
-		return reason.DiskTooSmall, fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, want.SizeBytes)
-	}
-	if confirmed || e.Metadata == nil {
-		return "", ""
-	}
-	if other := e.Metadata.DataDisks[want.LUN]; other != "" {
-		return reason.MetadataNamesAnotherDisk, fmt.Sprintf("instance metadata lists %q at that LUN", other)
-	}
-	for lun, id := range e.Metadata.DataDisks {
-		if SameVolume(id, want.VolumeID) {
-			return reason.MetadataNamesAnotherDisk, fmt.Sprintf("instance metadata lists the volume at LUN %d", lun)
-		}
-	}
-	if differ(want.VMID, e.Metadata.VMID) {
-		return reason.AttachedToAnotherVM, fmt.Sprintf("the volume was attached to VM %q, and this is VM %q", want.VMID, e.Metadata.VMID)
-	}
-	return "", ""
-}
-
-// recognises reports whether the device is known as this volume by its marker or its record.
-func (want Expected) recognises(e Evidence) bool {
-	if m, ok := parseMarker(e.UUID); ok && m.sameDisk(want.marker()) {
-		return true
-	}
-	// A pod may write anything to its raw volume. After an unstage, the record says what it left.
-	if want.Raw && e.Own.StagingPath != "" && e.Own.Instance == e.Instance {
-		return true
-	}
-	return e.UUID != "" && (e.UUID == e.Own.UUID || e.UUID == e.Own.NextUUID)
-}
-
-// A doubt is a sign that the device is another disk. A strong one has no likely harmless
-// cause, so it wins even over instance metadata, which may be out of date.
-type doubt struct {
-	reason reason.Reason
-	detail string
-	strong bool
-}
-
-// knownAsAnother finds that the device has not left the kernel since it was staged as another volume.
-func (want Expected) knownAsAnother(e Evidence) doubt {
-	for _, other := range e.Others {
-		superseded := e.Own.Instance == e.Instance && e.Own.StagedAt.After(other.StagedAt)
-		unchanged := other.Raw || other.UUID == e.UUID
-		if other.Instance == e.Instance && unchanged && !superseded && !want.renamedFrom(other) {
-			return doubt{reason: reason.DeviceKnownAsAnother, detail: fmt.Sprintf("it was staged as %q and has not been detached since", other.VolumeID)}
-		}
-	}
-	return doubt{}
-}
-
-// doubtAboutContent examines a filesystem that is not recognised as the volume's.
-func (want Expected) doubtAboutContent(e Evidence) doubt {
-	// Whether a device with no filesystem may get one is decided when it comes to formatting.
-	if e.UUID == "" && !want.Raw {
-		return doubt{}
-	}
-	marked := IsMarker(e.UUID)
-	madeFor := ""
-	if marked {
-		madeFor = "another disk"
-	}
-	for _, other := range e.Others {
-		if other.Native && other.UUID == e.UUID && e.UUID != "" && !want.renamedFrom(other) {
-			madeFor = fmt.Sprintf("%q", other.VolumeID)
-		}
-	}
-	changed := e.Own.UUID != ""
-	foreign := doubt{reason: reason.ForeignFilesystem, detail: fmt.Sprintf("its filesystem %s was made for %s", e.UUID, madeFor)}
-	switch {
-	case madeFor != "" && changed:
-		foreign.detail += ", and the volume had " + e.Own.UUID + " when it was last staged here"
-		foreign.strong = !want.Raw
-	case madeFor != "" && want.Origin == OriginEmpty:
-		foreign.detail += ", and the volume is not a copy"
-		foreign.strong = !want.Raw
-	case marked && want.Origin == OriginUnknown:
-		foreign.detail += ", and nothing says that the volume is a copy"
-	case changed:
-		return doubt{reason: reason.FilesystemChanged, detail: fmt.Sprintf("its filesystem is %s, and the volume had %s when it was last staged here", cmp.Or(e.UUID, "none"), e.Own.UUID)}
+	attachment, metadata, contents := want.witnesses(e)
+	v := Verdict{Named: metadata.votes > 0, Heard: metadata.votes != 0, Final: attachment.votes > 0 && contents.votes > 0}
+	switch votes := attachment.votes + metadata.votes + contents.votes; {
+	case max(attachment.votes, 0)+max(metadata.votes, 0)+max(contents.votes, 0) >= 2, e.Approved && metadata.votes >= 0:
+		v.Proof = Sure
+	case votes > 0 && (attachment.votes > 0 || (contents.votes > 0 && !contents.hearsay)):
+		v.Proof = Likely
+	case votes > 0:
+		v.Proof = Guessed
+	case metadata.votes < 0:
+		v.Reason, v.Detail = metadata.reason, metadata.detail
+	case contents.votes < 0:
+		v.Reason, v.Detail, v.Approvable = contents.reason, contents.detail, true
+	case e.TrustLUN:
+		v.Proof, v.ByLUN = Guessed, true
 	default:
-		return doubt{}
+		v.Reason, v.Detail, v.Approvable = reason.NoEvidence, "its attachment is not new, instance metadata does not name it, and its contents do not tell", true
 	}
-	return foreign
+	return v
 }
 
-// renamedFrom reports whether another volume's record is about this very disk, as after a move to another resource group.
-func (want Expected) renamedFrom(other Record) bool {
-	return want.UniqueID != "" && strings.EqualFold(want.UniqueID, other.UniqueID)
+// Change says that the device under a volume's mount seems to be another disk by now. It is zero if nothing suggests that.
+type Change struct {
+	Detail string
+	// Certain means that two witnesses agree.
+	Certain bool
+}
+
+// JudgeMount looks for a disk that took a staged volume's LUN without the kernel noticing.
+// mayLag means that metadata has yet to name the volume, which was staged on other evidence.
+func JudgeMount(lun int, e Evidence, mayLag bool) Change {
+	want := Expected{VolumeID: e.Own.VolumeID, UniqueID: e.Own.UniqueID, LUN: lun, Raw: e.Own.Raw}
+	_, metadata, _ := want.witnesses(e)
+	replaced := !want.Raw && e.Own.UUID != "" && e.Own.Instance == e.Instance && e.UUID != e.Own.UUID
+	switch {
+	case replaced:
+		return Change{fmt.Sprintf("it no longer holds the filesystem %s", e.Own.UUID), metadata.votes < 0}
+	case metadata.votes < 0 && !mayLag:
+		return Change{Detail: metadata.detail}
+	}
+	return Change{}
+}
+
+// Learn puts into a volume's record what the node has just accepted as its device.
+func (r *Record) Learn(want Expected, e Evidence, proof Proof) {
+	sameFilesystem := r.UUID == e.UUID
+	if !sameFilesystem || r.Instance != e.Instance || proof.outranks(r.Proof) {
+		r.Proof = proof
+	}
+	r.Native = (r.Native && sameFilesystem) || (want.Origin == OriginEmpty && !want.Raw)
+	r.UniqueID, r.UUID, r.NextUUID, r.Raw = cmp.Or(want.UniqueID, r.UniqueID), e.UUID, "", want.Raw
+	r.Instance, r.StagedAt = e.Instance, e.Now
+}
+
+// Is reports whether another volume's record is about this very disk, as after a move to another resource group.
+func (want Expected) Is(other Record) bool {
+	return SameVolume(want.VolumeID, other.VolumeID) || (want.UniqueID != "" && strings.EqualFold(want.UniqueID, other.UniqueID))
 }
 
 // SameVolume compares two volume IDs as the controller does, which forgives a misspelt fixed word.

@@ -18,6 +18,8 @@ type Record struct {
 	// Native means that the filesystem was made on this disk, and not copied to it.
 	Native bool `json:"native,omitempty"`
 	Raw    bool `json:"raw,omitempty"`
+	// Proof is how sure the node was that the filesystem and the device are the volume's.
+	Proof Proof `json:"proof,omitempty"`
 
 	// Device and Instance are the device's number and the ID of its attachment, from package device.
 	Device   string    `json:"device,omitempty"`
@@ -41,6 +43,20 @@ type Record struct {
 	// Unreadable marks what this process remembers of a record whose file it cannot read. Saving it leaves the file alone.
 	Unreadable bool `json:"-"`
 }
+
+// Proof says what a record may later be used for.
+type Proof string
+
+const (
+	// Guessed is metadata's word alone, or the LUN's. Such a record speaks neither for a device nor against one.
+	Guessed Proof = "guessed"
+	// Likely is a new attachment alone, or the contents. Such a record can speak for a device.
+	Likely Proof = ""
+	// Sure is two witnesses, or an operator. Such a record can also speak against one.
+	Sure Proof = "sure"
+)
+
+func (p Proof) outranks(other Proof) bool { return p == Sure || other == Guessed }
 
 // Intent says that the plugin proved a device blank and began to format it.
 type Intent struct {

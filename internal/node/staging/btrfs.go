@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
+	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -37,7 +38,7 @@ func (a *attempt) renameBtrfs(path string) error {
 	}
 	a.record.NextUUID = uuid.NewString()
 	// Another mounted filesystem may already have this volume's marker as its UUID.
-	if taken, _ := filesystem.BtrfsMounted(a.volume.Marker()); a.verdict.Confirmed && !taken {
+	if taken, _ := filesystem.BtrfsMounted(a.volume.Marker()); a.verdict.Proof != identity.Guessed && !taken {
 		a.record.NextUUID = a.volume.Marker()
 	}
 	if err := a.config.Records.Save(a.record); err != nil {

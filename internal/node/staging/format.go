@@ -22,8 +22,7 @@ type formatEvidence struct {
 	// signature is what blkid sees, instance is the device's Instance, and size is that of the partition if the volume is one.
 	signature, instance string
 	size                int64
-	// confirmed means that instance metadata names the disk.
-	confirmed bool
+	verdict             identity.Verdict
 	// An operator has approved the blank disk as the volume's, or a second format over an unfinished one.
 	approved, redoApproved bool
 	// scan is nil until the device has been searched for data.
@@ -75,7 +74,7 @@ func judgeFormat(e formatEvidence) (formatStep, error) {
 	case e.earlierUse() != "":
 		return doNotFormat, reason.NotNew.Errorf("%s looks blank, but the volume %s, so it will not be formatted; %s",
 			e.where, e.earlierUse(), e.approvalHint)
-	case !e.confirmed && e.volume.SizeBytes != 0 && e.scan.diskSize != e.volume.SizeBytes:
+	case !e.verdict.Named && e.volume.SizeBytes != 0 && e.scan.diskSize != e.volume.SizeBytes:
 		return doNotFormat, reason.UnexpectedSize.Errorf("%s is blank and has %d bytes, the volume had %d when it was attached, "+
 			"and instance metadata does not name it; %s", e.where, e.scan.diskSize, e.volume.SizeBytes, e.approvalHint)
 	}
@@ -86,15 +85,17 @@ func judgeFormat(e formatEvidence) (formatStep, error) {
 func (e formatEvidence) interrupted() bool {
 	intent, v := e.record.Intent, e.volume
 	sameAttachment := intent.Instance == e.instance && intent.LUN == v.LUN && strings.EqualFold(intent.VMID, v.VMID)
-	// The kernel can miss a quick swap of disks, so metadata that named the disk then must name it now.
-	return intent.SizeBytes <= e.size && sameAttachment && (e.confirmed || intent.UUID != v.Marker())
+	// The kernel can miss a quick swap of disks, so the evidence that allowed a marker then must be there now.
+	return intent.SizeBytes <= e.size && sameAttachment && (e.verdict.Named || e.verdict.Proof != identity.Guessed || intent.UUID != v.Marker())
 }
 
 // earlierUse says why the volume should not be blank. It is empty for a new volume.
+// A copy or a raw volume may well be, but then something more than its LUN must show that this is its disk.
 func (e formatEvidence) earlierUse() string {
 	switch {
-	case e.record.UUID != "":
+	case e.record.UUID != "" && e.record.Proof != identity.Guessed:
 		return "had the filesystem " + e.record.UUID + " when it was last staged here"
+	case !e.verdict.ByLUN:
 	case e.record.Raw:
 		return "was last staged here as a block volume"
 	case e.volume.Origin == identity.OriginCopy:
@@ -112,7 +113,7 @@ func (e formatEvidence) refuseRedo(seen string) error {
 func (a *attempt) format(signature string) error {
 	e := formatEvidence{
 		volume: a.volume, record: a.record, signature: signature, instance: a.device.Instance, size: a.size,
-		confirmed: a.verdict.Confirmed, approved: a.approved, where: a.where(), approvalHint: a.approvalHint(),
+		verdict: a.verdict, approved: a.approved, where: a.where(), approvalHint: a.approvalHint(),
 	}
 	if intent := a.record.Intent; intent != nil {
 		e.redoApproved = intent.SizeBytes <= a.size && a.config.Records.Approved(a.volume.VolumeID, intent.RedoApproval())
@@ -166,7 +167,7 @@ func (a *attempt) scanAndJudge(ctx context.Context, e formatEvidence) error {
 func (a *attempt) makeFilesystem(ctx context.Context) error {
 	// A marker on the wrong disk would make it pass as this volume's from then on.
 	id := uuid.NewString()
-	if a.verdict.Confirmed {
+	if a.verdict.Proof != identity.Guessed {
 		id = a.volume.Marker()
 	}
 	a.record.UniqueID = a.volume.UniqueID

@@ -15,7 +15,7 @@ func TestTheDecisionToFormat(t *testing.T) {
 		hasData     = func(e *formatEvidence) { e.scan.data = "there is data" }
 		larger      = func(e *formatEvidence) { e.scan.diskSize++ }
 		sizeUnknown = func(e *formatEvidence) { e.volume.SizeBytes = 0 }
-		unconfirmed = func(e *formatEvidence) { e.confirmed = false }
+		unconfirmed = func(e *formatEvidence) { e.verdict = identity.Verdict{Proof: identity.Guessed, ByLUN: true} }
 		approved    = func(e *formatEvidence) { e.approved = true }
 		copied      = func(e *formatEvidence) { e.volume.Origin = identity.OriginCopy }
 		wasMounted  = func(e *formatEvidence) { e.record.UUID = "f" }
@@ -46,9 +46,11 @@ func TestTheDecisionToFormat(t *testing.T) {
 		"data, even if approved":        {changes: []change{hasData, approved}, refusal: reason.NotBlank, advice: "take a snapshot"},
 		"a signature, even if approved": {changes: []change{showsLUKS, unscanned, approved}, refusal: reason.NotBlank},
 		"an xfs that we did not begin":  {changes: []change{showsXFS}, refusal: reason.NotBlank},
-		"a blank copy":                  {changes: []change{copied}, refusal: reason.NotNew, advice: "ACCEPT"},
+		"a blank copy":                  {changes: []change{copied}, step: formatBlank},
+		"a blank copy, by its LUN":      {changes: []change{copied, unconfirmed}, refusal: reason.NotNew, advice: "ACCEPT"},
 		"once a filesystem":             {changes: []change{wasMounted}, refusal: reason.NotNew, advice: "ACCEPT"},
-		"once a block volume":           {changes: []change{wasRaw}, refusal: reason.NotNew, advice: "ACCEPT"},
+		"once a block volume":           {changes: []change{wasRaw}, step: formatBlank},
+		"once raw, by its LUN":          {changes: []change{wasRaw, unconfirmed}, refusal: reason.NotNew, advice: "ACCEPT"},
 		"once used, and approved":       {changes: []change{wasMounted, approved}, step: formatBlank},
 		"another size":                  {changes: []change{larger, unconfirmed}, refusal: reason.UnexpectedSize, advice: "ACCEPT"},
 		"another size, and confirmed":   {changes: []change{larger}, step: formatBlank},
@@ -69,7 +71,7 @@ func TestTheDecisionToFormat(t *testing.T) {
 		"cut short, unstaged, blank":     {changes: []change{cutShort, unstaged, wiped}, step: formatBlank},
 		"cut short, then encrypted":      {changes: []change{cutShort, showsLUKS, redoApproved}, refusal: reason.NotBlank},
 	} {
-		e := formatEvidence{instance: "i", size: 100, confirmed: true, scan: &blankScan{diskSize: 100}, approvalHint: "ACCEPT", howToApproveRedo: "REDO"}
+		e := formatEvidence{instance: "i", size: 100, verdict: identity.Verdict{Proof: identity.Sure, Named: true}, scan: &blankScan{diskSize: 100}, approvalHint: "ACCEPT", howToApproveRedo: "REDO"}
 		e.volume.Expected = identity.Expected{VolumeID: "a", LUN: 3, VMID: "vm", SizeBytes: 100, Origin: identity.OriginEmpty}
 		for _, apply := range c.changes {
 			apply(&e)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -16,18 +15,11 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// metadataAge is how long one answer from instance metadata serves all volumes.
-const metadataAge = 2 * time.Second
-
-// HealthChecker looks for what has gone wrong with volumes since they were staged. It writes nothing.
+// HealthChecker looks for what has gone wrong with volumes since they were staged. It changes nothing, except
+// that it stops a filesystem that is surely writing to another disk.
 type HealthChecker struct {
 	stager    *Stager
 	kernelLog *filesystem.KernelLog
-
-	mu sync.Mutex
-	// metadata is the service's last answer, to a request that was sent at asked.
-	metadata *imds.Instance
-	asked    time.Time
 }
 
 // NewHealthChecker returns a checker of the Stager's volumes.
@@ -58,7 +50,7 @@ func (h *Survey) Check(ctx context.Context, volumeID string, paths ...string) ([
 	if unreadable != nil && !slices.ContainsFunc(findings, func(f health.Finding) bool { return f.Reason == reason.UnreadableRecord }) {
 		findings = append(findings, s.finding(reason.UnreadableRecord, health.Degraded, reason.Text(unreadable)))
 	}
-	metadata := h.metadataSince(ctx, record.StagedAt)
+	metadata := s.metadataSince(ctx, record.StagedAt, shortWait)
 	more, err := sharedRead(ctx, s, fmt.Sprint("examine ", identity.Key(volumeID), paths), func() ([]health.Finding, error) {
 		for _, path := range paths {
 			if m, err := h.volumeMount(record, path); err == nil {
@@ -76,31 +68,7 @@ func (h *Survey) Check(ctx context.Context, volumeID string, paths ...string) ([
 	if err != nil && len(findings)+len(more) == 0 {
 		return nil, err
 	}
-	return slices.Concat(findings, more), nil
-}
-
-// metadataSince returns an answer that is newer than a volume's stage, or nil.
-// If the service does not answer, its last answer is used.
-func (h *HealthChecker) metadataSince(ctx context.Context, staged time.Time) *imds.Instance {
-	h.mu.Lock()
-	stale := time.Since(h.asked) > metadataAge || h.asked.Before(staged)
-	h.mu.Unlock()
-	asked := time.Now()
-	var answer *imds.Instance
-	if stale {
-		ctx, cancel := context.WithTimeout(ctx, shortWait)
-		defer cancel()
-		answer, _ = h.stager.config.Metadata.Read(ctx)
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if answer != nil && asked.After(h.asked) {
-		h.metadata, h.asked = answer, asked
-	}
-	if h.asked.Before(staged) {
-		return nil
-	}
-	return h.metadata
+	return slices.CompactFunc(slices.Concat(findings, more), func(a, b health.Finding) bool { return a.Reason == b.Reason }), nil
 }
 
 func (h *Survey) checkMount(m *mounted, record identity.Record, metadata *imds.Instance) ([]health.Finding, error) {
@@ -111,37 +79,16 @@ func (h *Survey) checkMount(m *mounted, record identity.Record, metadata *imds.I
 			findings = append(findings, h.stager.finding(reason.FilesystemErrors, health.Degraded, reason.Text(damage)))
 		}
 	}
-	change, err := h.detectSwap(m, record, metadata)
-	if change != "" {
-		findings = append(findings, h.stager.finding(reason.DeviceChanged, health.Inaccessible,
-			"another disk seems to be under the volume's mount: "+change+"; stop the pods that use it at once"))
-	}
-	return findings, err
-}
-
-// detectSwap finds a disk that took the volume's LUN without the kernel noticing.
-func (h *Survey) detectSwap(m *mounted, record identity.Record, metadata *imds.Instance) (string, error) {
 	disk, err := h.disks.OpenNumber(m.disk)
 	if err != nil {
-		return "", fmt.Errorf("open the volume's device: %w", err)
+		return findings, fmt.Errorf("open the volume's device: %w", err)
 	}
 	defer disk.Close()
-	if metadata != nil {
-		if other := metadata.DataDisks[disk.LUN]; other != "" && !identity.SameVolume(other, record.VolumeID) {
-			return fmt.Sprintf("instance metadata lists %q at LUN %d", other, disk.LUN), nil
-		}
+	change, err := h.stager.detectSwap(disk, m, identity.Evidence{Own: record, Others: h.records}, metadata)
+	if change != "" {
+		findings = append(findings, h.stager.finding(reason.DeviceChanged, health.Inaccessible, change))
 	}
-	if m.raw || record.UUID == "" || record.Instance != disk.Instance {
-		return "", nil
-	}
-	super, err := filesystem.ReadSuperblock(disk)
-	if err != nil {
-		return "", fmt.Errorf("read %s: %w", disk.Path, err)
-	}
-	if super.UUID != record.UUID {
-		return fmt.Sprintf("%s no longer holds the filesystem %s", disk.Path, record.UUID), nil
-	}
-	return "", nil
+	return findings, err
 }
 
 // finding leaves the Volume for the caller to fill in.

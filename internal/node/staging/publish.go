@@ -84,7 +84,7 @@ func (s *Stager) stagedMount(op *operation, volume node.Volume, path string) (*m
 		return nil, brokenMount(path, errRemountedReadOnly)
 	}
 	if record.StagingPath == path && record.Instance == staged.disk.Instance() {
-		return staged, nil
+		return staged, s.checkNotSwapped(op.ctx, staged, record)
 	}
 	return staged, s.adopt(op, volume, staged)
 }
@@ -106,7 +106,7 @@ func (s *Stager) adopt(op *operation, volume node.Volume, staged *mounted) error
 	if staged.disk != a.device.Number {
 		return reason.NotStaged.Errorf("%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
 	}
-	if err := a.verify(); err != nil {
+	if err := a.verify(true); err != nil {
 		return err
 	}
 	if err := a.reuseMount(staged); err != nil {
@@ -134,7 +134,11 @@ func (s *Stager) publishRaw(op *operation, volume node.Volume, p node.Publicatio
 		return fault.Precondition.Errorf("the volume is staged as a filesystem, and cannot be published as a block device")
 	}
 	// Nothing holds a raw volume's device between calls, so it is verified for each pod.
-	if err := a.verify(); err != nil {
+	inService, err := a.rawInService(stagingPath)
+	if err != nil {
+		return err
+	}
+	if err := a.verify(inService); err != nil {
 		return err
 	}
 	if err := a.notMountedByOthers(stagingPath); err != nil {

@@ -39,7 +39,13 @@ func (a *attempt) stage(path string) error {
 	if err := a.compatible(path, existing); err != nil {
 		return err
 	}
-	if err := a.verify(); err != nil {
+	inService := existing != nil && existing.disk == a.device.Number
+	if a.volume.Raw {
+		if inService, err = a.rawInService(path); err != nil {
+			return err
+		}
+	}
+	if err := a.verify(inService); err != nil {
 		return err
 	}
 	if a.volume.Raw {

@@ -32,8 +32,8 @@ type Config struct {
 	Metrics prometheus.Registerer
 	Events  cluster.Recorder
 
-	// Strict refuses a device for which there is no evidence.
-	Strict bool
+	// TrustLUN accepts a device for which there is no evidence.
+	TrustLUN bool
 	// DeviceWait bounds the wait for a disk to appear, and MetadataWait the wait for metadata to name it.
 	DeviceWait, MetadataWait time.Duration
 	// ReleaseWait is how long an unstage is refused while another namespace keeps the filesystem alive.
@@ -55,7 +55,8 @@ type Stager struct {
 	// btrfs orders the mounts of filesystems that may share a UUID.
 	btrfs *semaphore
 
-	reads singleflight.Group
+	reads    singleflight.Group
+	metadata metadataMemory
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -77,6 +78,7 @@ func New(config Config) *Stager {
 		heavy: newSemaphore(config.MaxJobs, config.JobTimeout), light: newSemaphore(config.MaxJobs, config.JobTimeout), btrfs: newSemaphore(1, time.Minute),
 		running: map[string]*operation{}, failures: map[string]failure{}, ended: map[string]time.Time{}, devices: map[device.Number]string{},
 	}
+	s.metadata.hearings, s.metadata.unnamed = map[hearingKey]keptHearing{}, map[string]time.Time{}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s
 }

@@ -77,7 +77,7 @@ func (h *Survey) stagedWithLostRecords(ctx context.Context) (staged []Staged) {
 	if len(h.lostKeys) == 0 {
 		return nil
 	}
-	metadata := h.metadataSince(ctx, time.Time{})
+	metadata := h.stager.metadataSince(ctx, time.Time{}, shortWait)
 	disks, _ := h.disks.Disks()
 	for _, disk := range disks {
 		if metadata == nil || !slices.Contains(h.lostKeys, identity.Key(metadata.DataDisks[disk.LUN])) {

@@ -31,6 +31,10 @@ func (s *Stager) Unpublish(ctx context.Context, volumeID, target string) error {
 			if !s.belongs(existing, record) {
 				return nil
 			}
+			// No unstage follows if the next pod is already waiting, and the disk may be detached for that pod's sake.
+			if lastPod := len(existing.others()) == 1; lastPod && !existing.raw && s.broken(existing) == nil {
+				s.flush(volumeID, target)
+			}
 			if err := s.unmount(existing); err != nil {
 				return err
 			}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -11,16 +13,12 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
-	"github.com/azdisk/azdisk-csi/internal/node/imds"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-const (
-	// minMetadataWait is the least time that metadata gets to object to a disk that is already recognised.
-	minMetadataWait = time.Second
-	// shortWait is how long it gets to catch up when nothing is about to be formatted.
-	shortWait = 2 * time.Second
-)
+// staleSizeWait is how long the kernel gets to show the size of a disk that has taken another's place.
+const staleSizeWait = time.Second
 
 // An attempt is one call's work on the device at a volume's LUN.
 type attempt struct {
@@ -92,22 +90,25 @@ func (a *attempt) howToApprove(approval identity.Approval) string {
 }
 
 // verify decides whether the device is the volume's. It writes nothing.
-func (a *attempt) verify() error {
+// inService means that it is mounted at the volume's own path already.
+func (a *attempt) verify(inService bool) error {
 	a.enter(a.op, "verifying %s", a.where())
 	evidence, err := a.gatherEvidence()
 	if err != nil {
 		return err
 	}
-	if err := a.consultMetadata(evidence); err != nil {
+	evidence.InService = inService
+	if err := a.judge(evidence); err != nil {
 		return err
 	}
 	switch v := a.verdict; {
-	case v.Status == identity.Mismatch && v.Approvable:
-		return v.Reason.Errorf("%s seems to be another disk: %s; %s", a.where(), v.Detail, a.approvalHint())
-	case v.Status == identity.Mismatch:
+	case v.Reason == reason.NoEvidence:
+		return v.Reason.Errorf("nothing shows that %s is the volume's disk: %s; check instance metadata, or have the volume detached and attached again, or, %s",
+			a.where(), v.Detail, a.approvalHint())
+	case v.Approvable:
+		return v.Reason.Errorf("%s seems to be another disk: %s; if instance metadata goes on naming it, that passes by itself; otherwise, %s", a.where(), v.Detail, a.approvalHint())
+	case !v.Accepted():
 		return v.Reason.Errorf("%s seems to be another disk: %s; if this lasts, have the volume detached and attached again", a.where(), v.Detail)
-	case v.Status == identity.Unverified && a.config.Strict:
-		return reason.NoEvidence.Errorf("nothing shows that %s is the volume's disk, and --strict-disk-identity is set; check instance metadata, or, %s", a.where(), a.approvalHint())
 	}
 	if !a.record.Describes(a.volume.Expected) {
 		a.record = identity.Record{VolumeID: a.record.VolumeID}
@@ -120,7 +121,7 @@ func (a *attempt) gatherEvidence() (identity.Evidence, error) {
 	diskSize, err := a.device.DiskSize()
 	if err == nil && diskSize != a.volume.SizeBytes {
 		// The kernel may still have the size of the disk that was here before.
-		ctx, cancel := context.WithTimeout(a.op.ctx, minMetadataWait)
+		ctx, cancel := context.WithTimeout(a.op.ctx, staleSizeWait)
 		defer cancel()
 		diskSize, err = a.config.Finder.WaitForSize(ctx, a.device.Disk, a.volume.SizeBytes)
 	}
@@ -139,58 +140,38 @@ func (a *attempt) gatherEvidence() (identity.Evidence, error) {
 	}
 	a.approval = identity.ContentApproval(a.super.UUID)
 	a.approved = a.config.Records.Approved(a.volume.VolumeID, a.approval)
-	return identity.Evidence{
+	e := identity.Evidence{
 		SizeBytes: diskSize, UUID: a.super.UUID, Instance: a.device.Instance,
-		Own: a.record, Others: a.config.Records.Others(a.volume.VolumeID), Approved: a.approved,
-	}, nil
+		Own: a.record, Others: a.config.Records.Others(a.volume.VolumeID), Approved: a.approved, TrustLUN: a.config.TrustLUN,
+	}
+	e.UsedAs, err = a.rawUser(e.Others)
+	return e, err
 }
 
-// consultMetadata asks instance metadata until the verdict is one that more waiting should not change.
-func (a *attempt) consultMetadata(evidence identity.Evidence) error {
-	start := time.Now()
-	withoutMetadata, answered := identity.Judge(a.volume.Expected, evidence), start
-	a.verdict = withoutMetadata
-	for first := true; first || time.Since(start) < a.metadataTimeout(); first = false {
-		ctx, cancel := context.WithDeadline(a.op.ctx, start.Add(max(a.metadataTimeout(), minMetadataWait, a.config.MetadataWait/10)))
-		instance, err := a.config.Metadata.Read(ctx)
-		cancel()
-		switch {
-		case a.op.ctx.Err() != nil:
-			return fmt.Errorf("wait for instance metadata: %w", a.op.ctx.Err())
-		case errors.Is(err, imds.ErrOff), errors.Is(err, imds.ErrUnreachable):
-			return nil
-		case err != nil:
-			// A failed request does not cancel an earlier answer.
-			a.config.Log.Debug("no answer from instance metadata", "volume", a.volume.VolumeID, "error", err)
+// rawUser names another volume as which a pod has the device. A filesystem's mounts are found later, with or without a record.
+func (a *attempt) rawUser(others []identity.Record) (string, error) {
+	for _, other := range others {
+		if other.Instance != a.device.Instance || len(other.Targets) == 0 || a.volume.Is(other) {
 			continue
 		}
-		evidence.Metadata, answered = instance, time.Now()
-		a.verdict = identity.Judge(a.volume.Expected, evidence)
-		if a.verdict.Status == identity.Verified && (a.verdict.Confirmed || !a.mayFormat()) {
-			return nil
+		if targets, err := stillMounted(other.Targets); err != nil || len(targets) > 0 {
+			return other.VolumeID, err
 		}
 	}
-	// Metadata that answered once and then failed has not shown that it was up to date.
-	if a.verdict.Status == identity.Disputed && answered.Sub(start) < a.config.MetadataWait/2 {
-		a.verdict = withoutMetadata
-	}
-	return nil
+	return "", nil
+}
+
+// rawInService reports whether a pod has the device as this volume already, which another plugin may have seen to.
+// The kubelet names both a raw volume's staging path and the directory of its targets after the PersistentVolume.
+func (a *attempt) rawInService(stagingPath string) (bool, error) {
+	table, err := mount.Read()
+	return slices.ContainsFunc(rawMountsIn(table, a.device.Number), func(entry mount.Entry) bool {
+		return filepath.Base(filepath.Dir(entry.Path)) == filepath.Base(stagingPath)
+	}), err
 }
 
 func (a *attempt) mayFormat() bool {
 	return a.super.Type == "" && !a.volume.Raw && !a.volume.ReadOnly && !a.volume.Direct
-}
-
-// metadataTimeout is how long to keep asking metadata, given the verdict so far.
-func (a *attempt) metadataTimeout() time.Duration {
-	switch status := a.verdict.Status; {
-	case status == identity.Mismatch:
-	case a.mayFormat(), status == identity.Disputed, status == identity.Unverified && a.config.Strict:
-		return a.config.MetadataWait
-	case status == identity.Verified:
-		return 0
-	}
-	return min(shortWait, a.config.MetadataWait)
 }
 
 // unchanged makes sure, after a wait and before a write, that the LUN still holds the device that was verified.
@@ -208,21 +189,14 @@ func (a *attempt) unchanged() error {
 // saveStaged stores that the device is the volume, as staged at path.
 func (a *attempt) saveStaged(path string) error {
 	r := &a.record
-	if r.UUID != a.super.UUID {
-		r.Native = false
-	}
-	r.Native = r.Native || a.volume.Origin == identity.OriginEmpty && !a.volume.Raw
-	if a.volume.UniqueID != "" {
-		r.UniqueID = a.volume.UniqueID
-	}
-	r.UUID, r.NextUUID, r.Raw, r.Intent, r.Release = a.super.UUID, "", a.volume.Raw, nil, nil
-	r.Device, r.Instance, r.StagedAt, r.StagingPath = a.device.Number.String(), a.device.Instance, time.Now(), path
+	r.Learn(a.volume.Expected, identity.Evidence{Now: time.Now(), UUID: a.super.UUID, Instance: a.device.Instance}, a.verdict.Proof)
+	r.Device, r.StagingPath, r.Intent, r.Release = a.device.Number.String(), path, nil, nil
 	return a.config.Records.Save(*r)
 }
 
 // finishAccepted counts an unverified device, prunes old records and removes the approval that was used.
 func (a *attempt) finishAccepted() error {
-	if a.verdict.Status == identity.Unverified {
+	if a.verdict.ByLUN && a.op.name == "stage" {
 		a.metrics.unverified.Inc()
 		a.config.Log.Info("only its LUN identifies the volume's disk", "volume", a.volume.VolumeID, "lun", a.volume.LUN)
 	}

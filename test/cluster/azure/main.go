@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/sim"
@@ -107,7 +109,11 @@ func control(cloud *sim.Cloud) http.Handler {
 		return nil, cloud.RemoveDisk(sim.DiskID(r.PathValue("name")))
 	})
 	handle("POST /disks/{name}/attach", func(r *http.Request) (any, error) {
-		return nil, cloud.Attach(r.FormValue("vm"), sim.DiskID(r.PathValue("name")), -1)
+		lun, err := strconv.Atoi(cmp.Or(r.FormValue("lun"), "-1"))
+		if err == nil {
+			err = cloud.Attach(r.FormValue("vm"), sim.DiskID(r.PathValue("name")), lun)
+		}
+		return nil, err
 	})
 	handle("POST /disks/{name}/detach", func(r *http.Request) (any, error) {
 		return nil, cloud.Detach(r.FormValue("vm"), sim.DiskID(r.PathValue("name")))
@@ -121,6 +127,14 @@ func control(cloud *sim.Cloud) http.Handler {
 			cloud.Inject(sim.Fault{Kinds: sim.VMWrites, Count: 1, Effect: sim.Slow{Takes: takes}})
 		}
 		return nil, err
+	})
+	handle("POST /throttle-metadata", func(*http.Request) (any, error) {
+		cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.Metadata}, Effect: sim.Refuse{Status: http.StatusTooManyRequests}})
+		return nil, nil
+	})
+	handle("DELETE /faults", func(*http.Request) (any, error) {
+		cloud.ClearFaults()
+		return nil, nil
 	})
 	return mux
 }
