@@ -107,3 +107,15 @@ func TestTheReasonsAreThoseOfTheManual(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTestsThatTheManualNamesExist(t *testing.T) {
+	var code strings.Builder
+	eachFile(t, []string{".go"}, func(_, text string) { code.WriteString(text) })
+	eachFile(t, []string{".md"}, func(page, text string) {
+		for _, found := range regexp.MustCompile("`(Test[A-Z]\\w+)`").FindAllStringSubmatch(text, -1) {
+			if !strings.Contains(code.String(), "func "+found[1]+"(") {
+				t.Errorf("%s names %s, which does not exist", page, found[1])
+			}
+		}
+	})
+}

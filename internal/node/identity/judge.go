@@ -129,11 +129,9 @@ func JudgeMount(lun int, e Evidence, mayLag bool) Change {
 
 // Learn puts into a volume's record what the node has just accepted as its device.
 func (r *Record) Learn(want Expected, e Evidence, proof Proof) {
-	sameFilesystem := r.UUID == e.UUID
-	if !sameFilesystem || r.Instance != e.Instance || proof.outranks(r.Proof) {
+	if r.UUID != e.UUID || r.Instance != e.Instance || proof.outranks(r.Proof) {
 		r.Proof = proof
 	}
-	r.Native = (r.Native && sameFilesystem) || (want.Origin == OriginEmpty && !want.Raw)
 	r.UniqueID, r.UUID, r.NextUUID, r.Raw = cmp.Or(want.UniqueID, r.UniqueID), e.UUID, "", want.Raw
 	r.Instance, r.StagedAt = e.Instance, e.Now
 }

@@ -38,6 +38,11 @@ func (want Expected) marker() marker {
 	return m
 }
 
+func (want Expected) isOwnMarker(uuid string) bool {
+	m, ok := parseMarker(uuid)
+	return ok && m.sameDisk(want.marker())
+}
+
 // IsMarker reports whether a filesystem UUID is some disk's marker.
 func IsMarker(uuid string) bool { return markerShape.MatchString(uuid) }
 

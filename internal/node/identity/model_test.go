@@ -23,8 +23,10 @@ const (
 // A modelDisk is the truth about a disk, and what Kubernetes has on record of it.
 type modelDisk struct {
 	id, uuid string
-	origin   Origin
-	raw      bool
+	// markers are those that were written for it, on whichever disk.
+	markers []string
+	origin  Origin
+	raw     bool
 	// overwritten means that its filesystem was put there from outside, as by a block-level restore.
 	overwritten bool
 	// told is the publish context. Its VolumeID is empty while there is none.
@@ -176,6 +178,7 @@ func (m *model) stage(t *testing.T, d *modelDisk) bool {
 	if found.uuid == "" && !d.raw {
 		if found.uuid = m.fresh("plain"); v.Proof != Guessed {
 			found.uuid = d.told.Marker()
+			d.markers = append(d.markers, found.uuid)
 		}
 		e.UUID = found.uuid
 	}
@@ -191,7 +194,7 @@ func (m *model) isNamedCoincidence(d, found *modelDisk, seemsNew bool, e Evidenc
 	answer := e.Metadata.Answer
 	vouches := answer != nil && answer.DataDisks[d.told.LUN] == d.id
 	objects := answer != nil && !vouches && (answer.DataDisks[d.told.LUN] != "" || slices.Contains(slices.Collect(maps.Values(answer.DataDisks)), d.id))
-	lookalike := found.uuid != "" && (found.uuid == d.told.Marker() || found.uuid == e.Own.UUID) && (e.Own.Proof != Guessed || IsMarker(found.uuid))
+	lookalike := slices.Contains(d.markers, found.uuid) || (found.uuid != "" && found.uuid == e.Own.UUID && e.Own.Proof != Guessed)
 	unnoticed := e.Own.Instance == e.Instance && e.Own.UUID == found.uuid && e.Own.Proof != Guessed
 	anonymous := !IsMarker(found.uuid) || d.told.Origin == OriginCopy
 	switch {
@@ -210,8 +213,7 @@ func (m *model) isExcusedWait(d *modelDisk, e Evidence) bool {
 	answer := e.Metadata.Answer
 	lags := answer != nil && answer.DataDisks[d.told.LUN] != d.id
 	missedSwap := slices.ContainsFunc(e.Others, func(other Record) bool { return other.Instance == e.Instance })
-	sharesOverwritten := slices.ContainsFunc(m.disks, func(other *modelDisk) bool { return other.overwritten && other.uuid == d.uuid })
-	return lags || (answer == nil && (sharesOverwritten || missedSwap || m.foolish))
+	return lags || (answer == nil && (d.overwritten || missedSwap || m.foolish))
 }
 
 // Whatever has gone before, a volume whose attachment is true comes up once metadata is.

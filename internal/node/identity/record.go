@@ -15,9 +15,7 @@ type Record struct {
 	// UUID is that of the volume's filesystem. NextUUID is one that the plugin was about to give it.
 	UUID     string `json:"filesystemUUID,omitempty"`
 	NextUUID string `json:"nextFilesystemUUID,omitempty"`
-	// Native means that the filesystem was made on this disk, and not copied to it.
-	Native bool `json:"native,omitempty"`
-	Raw    bool `json:"raw,omitempty"`
+	Raw      bool   `json:"raw,omitempty"`
 	// Proof is how sure the node was that the filesystem and the device are the volume's.
 	Proof Proof `json:"proof,omitempty"`
 

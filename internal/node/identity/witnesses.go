@@ -45,6 +45,9 @@ func (want Expected) witnesses(e Evidence) (attachment, metadata, contents testi
 	if want.Raw && attachment.votes > 0 && contents.reason != reason.DeviceKnownAsAnother {
 		contents.votes = max(contents.votes, 0) // Its owner may have written anything since.
 	}
+	if attachment.votes > 0 && e.Own.Instance == e.Instance && e.Own.Proof != Sure {
+		contents.votes = min(contents.votes, 0) // What the node learned from this attachment is no second witness.
+	}
 	return attachment, want.askMetadata(e), contents
 }
 
@@ -107,7 +110,8 @@ func (want Expected) askMetadata(e Evidence) testimony {
 	return testimony{}
 }
 
-// askContents reads the marker and the node's records. Only a record that is Sure can object, so that no mistake locks out a true owner.
+// askContents reads the marker and the node's records. Only a record that is Sure, or holds the volume's marker,
+// can object, so that no mistake locks out a true owner.
 func (want Expected) askContents(e Evidence) testimony {
 	own := e.Own
 	for _, other := range e.Others {
@@ -121,15 +125,15 @@ func (want Expected) askContents(e Evidence) testimony {
 	if stayed || want.recognises(e) {
 		return speaksFor
 	}
-	changed := own.Proof == Sure && own.UUID != ""
+	changed := own.UUID != "" && (own.Proof == Sure || want.isOwnMarker(own.UUID))
 	if e.InService && !changed {
 		return testimony{votes: 1, hearsay: true}
 	}
-	switch owner := madeFor(e); {
-	case owner != "" && changed:
-		return objects(reason.ForeignFilesystem, "its filesystem %s was made for %s, and the volume had %s when it was last staged here", e.UUID, owner, own.UUID)
-	case owner != "" && want.Origin != OriginCopy:
-		return objects(reason.ForeignFilesystem, "its filesystem %s was made for %s, and the volume is not known to be a copy", e.UUID, owner)
+	switch {
+	case IsMarker(e.UUID) && changed:
+		return objects(reason.ForeignFilesystem, "its filesystem %s was made for another disk, and the volume had %s when it was last staged here", e.UUID, own.UUID)
+	case IsMarker(e.UUID) && want.Origin != OriginCopy:
+		return objects(reason.ForeignFilesystem, "its filesystem %s was made for another disk, and the volume is not known to be a copy", e.UUID)
 	case changed:
 		return objects(reason.FilesystemChanged, "its filesystem is %s, and the volume had %s when it was last staged here", cmp.Or(e.UUID, "none"), own.UUID)
 	}
@@ -138,21 +142,5 @@ func (want Expected) askContents(e Evidence) testimony {
 
 // recognises reports whether the filesystem is the volume's, by its marker or its record. So is that of a copy.
 func (want Expected) recognises(e Evidence) bool {
-	if m, ok := parseMarker(e.UUID); ok && m.sameDisk(want.marker()) {
-		return true
-	}
-	return e.UUID != "" && e.Own.Proof != Guessed && (e.UUID == e.Own.UUID || e.UUID == e.Own.NextUUID)
-}
-
-// madeFor says which other disk a filesystem was made on, if that is known.
-func madeFor(e Evidence) string {
-	for _, other := range e.Others {
-		if other.Proof == Sure && other.Native && other.UUID == e.UUID && e.UUID != "" {
-			return fmt.Sprintf("%q", other.VolumeID)
-		}
-	}
-	if IsMarker(e.UUID) {
-		return "another disk"
-	}
-	return ""
+	return want.isOwnMarker(e.UUID) || (e.UUID != "" && e.Own.Proof != Guessed && (e.UUID == e.Own.UUID || e.UUID == e.Own.NextUUID))
 }

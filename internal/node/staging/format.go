@@ -184,6 +184,6 @@ func (a *attempt) makeFilesystem(ctx context.Context) error {
 	if a.super.UUID != id || a.super.Unfinished {
 		return fmt.Errorf("mkfs reported success, and %s does not hold the new filesystem", a.where())
 	}
-	a.record.UUID, a.record.Native = id, true
+	a.record.UUID, a.record.Proof = id, a.verdict.Proof
 	return nil
 }

@@ -187,7 +187,7 @@ func (s *Stager) releaseRaw(record *identity.Record, number device.Number) {
 	}
 	// Only our own mkfs writes a marker, so a new one suggests another disk, and must not become this volume's proof.
 	if super, err := filesystem.ReadSuperblock(disk); err == nil && super.UUID != record.UUID && !identity.IsMarker(super.UUID) {
-		record.UUID, record.Native = super.UUID, false
+		record.UUID = super.UUID
 	}
 }
 
