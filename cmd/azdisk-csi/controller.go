@@ -121,14 +121,14 @@ func (p *process) azureClient(cloud *config.Config, source *config.Source) (*azu
 	}
 	return azure.NewClient(azure.Options{
 		Endpoint: endpoint, Authorizer: authorizer, Transport: transport, UserAgent: p.userAgent(), MayWrite: p.checkTerm,
-		AzureStack: cloud.IsAzureStack(), APIVersions: azure.APIVersions(cloud.APIVersions), Logger: p.log, Metrics: p.metrics,
+		AzureStack: cloud.IsAzureStack(), APIVersions: azure.APIVersions(cloud.APIVersions), Logger: p.log, Metrics: p.controllerMetrics,
 	})
 }
 
 // newController assembles the controller, and the loops that it runs while active. Its watches run until ctx ends.
 func (p *process) newController(ctx context.Context, cloud *config.Config, client *azure.Client) (*plugin.Controller, []loop) {
 	parts := plugin.Options{
-		Client: client, Cloud: cloud, Logger: p.log, Metrics: p.metrics,
+		Client: client, Cloud: cloud, Logger: p.log, Metrics: p.controllerMetrics,
 		Service: driver.ControllerConfig{
 			DriverName: p.driverName, ReadOnlyCachingForInTree: p.convertCaching,
 			HideVolumeList: !p.disks.listVolumes, HideSnapshotList: !p.disks.listSnapshots,
@@ -158,7 +158,7 @@ func (p *process) newFencer(client *azure.Client, nodes failover.Cluster, events
 		return nil
 	}
 	return failover.New(failover.Config{
-		Client: client, Cluster: nodes, Events: events, Logger: p.log, Metrics: p.metrics,
+		Client: client, Cluster: nodes, Events: events, Logger: p.log, Metrics: p.controllerMetrics,
 		ReportOnly: p.watch.failover == failoverReport, MaxNodes: p.watch.maxFenced,
 	})
 }

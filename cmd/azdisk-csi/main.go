@@ -58,8 +58,9 @@ type process struct {
 	lease atomic.Pointer[kube.Lease]
 
 	*options
-	log     *slog.Logger
-	metrics *prometheus.Registry
+	log *slog.Logger
+	// metrics are the process's and the node's. A process can be a controller too, and the two share some names.
+	metrics, controllerMetrics *prometheus.Registry
 	// calls measures CSI calls as the sidecars do. It has a registry of its own.
 	calls csimetrics.CSIMetricsManager
 	// kube is nil when there is no Kubernetes API.
@@ -74,7 +75,7 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}
-	p := &process{options: opts, log: log, metrics: prometheus.NewRegistry()}
+	p := &process{options: opts, log: log, metrics: prometheus.NewRegistry(), controllerMetrics: prometheus.NewRegistry()}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// The process collector has the start time already, and a second one would fail every scrape.
 	p.calls = csimetrics.NewCSIMetricsManagerWithOptions(opts.driverName,

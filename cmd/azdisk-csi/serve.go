@@ -129,7 +129,9 @@ func (p *process) serveHTTP() (stop func(), err error) {
 		return nil, fmt.Errorf("--metrics-address or --http-endpoint: %w", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET "+p.standard.MetricsPath, promhttp.HandlerFor(prometheus.Gatherers{p.metrics, p.calls.GetRegistry()}, promhttp.HandlerOpts{}))
+	// Of a series that both the node and the controller have, the first is served.
+	all := prometheus.Gatherers{p.metrics, p.controllerMetrics, p.calls.GetRegistry()}
+	mux.Handle("GET "+p.standard.MetricsPath, promhttp.HandlerFor(all, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	go func() {

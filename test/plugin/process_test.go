@@ -224,14 +224,14 @@ func TestTraceLinksACallToItsAzureRequests(t *testing.T) {
 
 func TestAPluginWithANodeIDIsAControllerOnlyWhenAsked(t *testing.T) {
 	l := pluginproc.New(t, sim.Options{}, false)
-	p := l.StartController("--nodeid=node", "--state-dir="+t.TempDir())
+	p := l.StartController("--nodeid=node", "--metrics-address=127.0.0.1:0", "--state-dir="+t.TempDir())
 	_, err := p.NodeGetCapabilities(t.Context(), &csi.NodeGetCapabilitiesRequest{})
 	if wantCode(t, err, codes.OK); l.Counts().Total() > 0 || strings.Contains(p.Log(), "cloud configuration") {
 		t.Errorf("a node did a controller's work: %v", l.Counts())
 	}
 	_, err = p.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: addDisk(t, l, sim.DiskSpec{Name: "data"}).ID})
-	if wantCode(t, err, codes.OK); len(l.Disks()) > 0 || p.Signal(syscall.SIGTERM) != 0 {
-		t.Error("the disk is left, or the plugin did not stop cleanly")
+	if wantCode(t, err, codes.OK); len(l.Disks()) > 0 || !strings.Contains(scrape(t, p), "delete_disk") || p.Signal(syscall.SIGTERM) != 0 {
+		t.Error("the disk is left, its deletion was not counted, or the plugin did not stop cleanly")
 	}
 	_, err = l.Start(nil, "--nodeid=node", "--state-dir="+t.TempDir()).DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: sim.DiskID("data")})
 	wantCode(t, err, codes.FailedPrecondition, "--nodeid")

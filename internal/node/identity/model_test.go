@@ -165,7 +165,7 @@ func (m *model) stage(t *testing.T, d *modelDisk) bool {
 	seemsNew := !d.told.AttachedAt.IsZero() && e.Now.Sub(d.told.AttachedAt) >= 0 && e.Now.Sub(d.told.AttachedAt) < 5*time.Minute
 	switch {
 	case v.Accepted() && found != d:
-		if !m.isNamedCoincidence(d, found, seemsNew, e) {
+		if !m.isNamedCoincidence(d, found, seemsNew, e, v) {
 			t.Fatalf("the wrong disk:\n%s", strings.Join(m.log, "\n"))
 		}
 		m.foolish = m.foolish || v.Proof == Sure || (seemsNew && found.uuid == "")
@@ -190,7 +190,7 @@ func (m *model) stage(t *testing.T, d *modelDisk) bool {
 }
 
 // isNamedCoincidence is the manual's list of the ways in which the wrong disk can be used.
-func (m *model) isNamedCoincidence(d, found *modelDisk, seemsNew bool, e Evidence) bool {
+func (m *model) isNamedCoincidence(d, found *modelDisk, seemsNew bool, e Evidence, v Verdict) bool {
 	answer := e.Metadata.Answer
 	vouches := answer != nil && answer.DataDisks[d.told.LUN] == d.id
 	objects := answer != nil && !vouches && (answer.DataDisks[d.told.LUN] != "" || slices.Contains(slices.Collect(maps.Values(answer.DataDisks)), d.id))
@@ -200,8 +200,8 @@ func (m *model) isNamedCoincidence(d, found *modelDisk, seemsNew bool, e Evidenc
 	switch {
 	case seemsNew: // The disk was swapped within minutes of its attach.
 		return vouches || lookalike || unnoticed || (!objects && (anonymous || d.raw))
-	case vouches: // Metadata lags.
-		return anonymous || lookalike || unnoticed || e.Metadata.Steady
+	case vouches: // Metadata lags. On its word alone, the node must learn nothing.
+		return (anonymous && v.Proof == Guessed) || lookalike || unnoticed || e.Metadata.Steady
 	default: // The other disk passes for this one, and metadata does not say otherwise.
 		listedDiskChanged := objects && (found.overwritten || m.foolish || !m.behindSince.IsZero() || !m.answers)
 		return (lookalike || unnoticed) && (!objects || listedDiskChanged)

@@ -58,7 +58,7 @@ func (a *attempt) judge(e identity.Evidence) error {
 	memory.mu.Unlock()
 
 	// What an earlier call heard still counts, but this one asks again.
-	for answered := false; ; {
+	for answered, absent := false, false; !absent; {
 		e.Now = time.Now()
 		a.verdict = identity.Judge(want, e)
 		left := a.patience(e, answered) - time.Since(began)
@@ -68,16 +68,17 @@ func (a *attempt) judge(e identity.Evidence) error {
 		ctx, cancel := context.WithTimeout(a.op.ctx, left)
 		answer, err := a.config.Metadata.Read(ctx)
 		cancel()
-		if a.op.ctx.Err() != nil {
+		switch {
+		case a.op.ctx.Err() != nil:
 			return fmt.Errorf("wait for instance metadata: %w", a.op.ctx.Err())
-		} else if errors.Is(err, imds.ErrOff) || errors.Is(err, imds.ErrUnreachable) {
-			break
-		} else if err != nil {
+		case errors.Is(err, imds.ErrOff), errors.Is(err, imds.ErrUnreachable):
+			absent = true
+		case err != nil:
 			a.config.Log.Debug("no answer from instance metadata", "volume", want.VolumeID, "error", err)
-			continue
+		default:
+			answered = true
+			e.Metadata.Hear(want, answer, time.Now(), a.longestLag())
 		}
-		answered = true
-		e.Metadata.Hear(want, answer, time.Now(), a.longestLag())
 	}
 
 	memory.mu.Lock()
