@@ -34,7 +34,9 @@ func (d *disk) pod(kind string, lun int) pod {
 	}
 	return pod{d.t, &csi.NodePublishVolumeRequest{
 		VolumeId: d.id(), VolumeCapability: capability, StagingTargetPath: "/tmp/staged/" + d.name, TargetPath: "/tmp/pods/" + d.name,
-		PublishContext: map[string]string{"LUN": strconv.Itoa(lun), "diskUniqueID": d.name, "diskSizeBytes": fmt.Sprint(d.size)},
+		PublishContext: map[string]string{
+			"LUN": strconv.Itoa(lun), "diskUniqueID": d.name, "diskSizeBytes": fmt.Sprint(d.size), "attachedAt": time.Now().Format(time.RFC3339),
+		},
 	}}
 }
 
@@ -71,6 +73,7 @@ func (p pod) wantNoMounts() {
 
 func (p pod) wantRefusal(reason string) {
 	p.t.Helper()
+	delete(p.PublishContext, "attachedAt") // A LUN goes stale long after its attach.
 	if err := p.tryStart(); status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), reason) {
 		p.t.Fatalf("got %v, want a retryable %s", err, reason)
 	}
@@ -231,6 +234,36 @@ func TestAStaleDeviceIsJudgedByWhatIsOnTheDiskNow(t *testing.T) {
 	stale.wantRefusal("ForeignFilesystem")
 	listed.Store(2, b.id())
 	b.pod("ext4", 2).start().reads("b").stop()
+}
+
+// Before Linux 6.15, even an ext4 that was shut down writes its superblock when it is unmounted.
+func TestADiskThatTookALUNUnderAMountIsSpared(t *testing.T) {
+	for kind, size := range sizes {
+		if kind == "block" {
+			continue
+		}
+		t.Run(kind, func(t *testing.T) {
+			a, b := newDisk(t, size), newDisk(t, size)
+			b.plug(silent, 3).pod(kind, 3).start().holding("b").stop()
+			before := b.checksum()
+			b.remove()
+			p := a.plug(silent, 2).pod(kind, 2).start().holding("a")
+			// Until the node notices, nothing may be left to write.
+			unix.Sync()
+			time.Sleep(3 * time.Second)
+			a.unplug()
+			b.plug(silent, 2)
+			reply, err := plugin.NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: p.VolumeId})
+			if err != nil || !strings.Contains(reply.String(), "DeviceChanged") || p.store("astray") == nil {
+				t.Errorf("the pod can still write, or its health is %q, %v", reply, err)
+			}
+			p.stop()
+			b.pod("block", 2).start().stop() // This finds the device anew.
+			if b.checksum() != before {
+				t.Error("the other disk has changed")
+			}
+		})
+	}
 }
 
 func TestASmallerDiskIsNotGrownToItsPredecessorsSize(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/node/mount"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 var briefly = metadataWait(300 * time.Millisecond)
@@ -239,4 +241,79 @@ func TestWhatTheLastPodWroteIsOnTheDiskOnceItHasLeft(t *testing.T) {
 		defer moved.down()
 		moved.wantData("not synced")
 	})
+}
+
+func TestAKubeletRestartDoesNotHideAChangedDisk(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, withoutMetadata)
+	a := n.legacyDisk("a").plug(0)
+	v := n.volume(a, "ext4")
+	v.up()
+	defer v.down()
+	v.write("a")
+	eventually(t, "the stage is refused", func() bool {
+		a.writeAt(1024+0x68, []byte("another disk's UUID")[:16])
+		return reason.Of(v.old().stage()) == reason.DeviceChanged
+	})
+}
+
+func TestARawVolumeWhoseDiskHasChangedGetsNoMorePods(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	_, v := n.newVolume("a", block, 0)
+	v.up()
+	defer v.down()
+	v.findings() // Metadata names it, in case it was too slow for the stage.
+	n.metadata.list(0, diskID("stranger"))
+	eventually(t, "health says so", func() bool { return v.findings() == "DeviceChanged" })
+	n.metadata.answerWith(http.StatusTooManyRequests)
+	wantError(t, v.secondPod().publish(), fault.Unavailable, "DeviceChanged")
+}
+
+func TestADeviceThatAnotherPluginPublishedIsNotGivenToAnother(t *testing.T) {
+	forEach(t, []string{"ext4", block}, func(t *testing.T, kind string) {
+		n := newNode(t)
+		a, b, target := n.newDisk("a", smallDisk), n.newDisk("b", smallDisk).plug(0), n.path("volumeDevices/publish/pv-b/pod")
+		writeFile(t, target, "")
+		run(t, "mount", "--bind", b.device(), target)
+		n.metadata.list(0, a.id)
+		n.volume(a, kind).old().wantRefused("DeviceInUse", b)
+	})
+}
+
+func TestAMistakeOnANewAttachmentDoesNotKeepTheTrueDiskBlank(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, withoutMetadata)
+	a, b := n.newDisk("a", smallDisk), n.legacyDisk("b").plug(0)
+	v := n.volume(a, "ext4")
+	v.up()
+	v.down()
+	b.unplug()
+	v = n.volume(a.plug(0), "ext4")
+	v.up()
+	v.down()
+}
+
+func TestAFilesystemThatCanGrowOnlyAfterACheckMountsWithoutOne(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	d, v := n.usedVolume("a", "ext2", 0)
+	d.resize(3 * d.size())
+	v.attributes["fsckPolicy"] = "never"
+	v.up()
+	defer v.down()
+	wantMatch(t, n.event("FilesystemAtLimit"), "check")
+}
+
+func TestAShutdownThatComesLateSparesTheFilesystemBeneath(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	_, beneath := n.newVolume("node", "ext4", 0)
+	beneath.up()
+	defer beneath.down()
+	gone := n.legacyDisk("a").plug(1)
+	if mount.ShutDown(beneath.target, gone.number) == nil {
+		t.Error("another filesystem was shut down")
+	}
+	beneath.write("still works")
 }

@@ -93,6 +93,14 @@ func (d *Device) DropCache() error {
 // Sync writes out what any program has left in the device's page cache.
 func (d *Device) Sync() error { return d.file.Sync() }
 
+// Eject fails all I/O to a SCSI disk, with nothing flushed, and has the kernel forget it. A rescan then finds what is at its LUN now.
+func (d *Device) Eject() error {
+	if err := trigger(filepath.Join(d.SysDir, "device/state"), "offline\n"); err != nil {
+		return err
+	}
+	return trigger(filepath.Join(d.SysDir, "device/delete"), "1")
+}
+
 // HeldExclusively reports whether a filesystem, another device or a program has the device to itself.
 func (d *Device) HeldExclusively() (bool, error) {
 	// A child forked just now would inherit this exclusive open until its exec, and mkfs might find the device busy.

@@ -85,11 +85,11 @@ func Judge(want Expected, e Evidence) Verdict {
 		return Verdict{Reason: reason.DiskTooSmall, Detail: fmt.Sprintf("it has %d bytes, and the volume had %d when it was attached", e.SizeBytes, want.SizeBytes), Final: true}
 	}
 	attachment, metadata, contents := want.witnesses(e)
-	v := Verdict{Named: metadata.votes > 0, Heard: metadata.votes != 0, Final: attachment.votes > 0 && contents.votes > 0}
+	v := Verdict{Named: metadata.votes > 0, Heard: metadata.votes != 0, Final: attachment.firsthand()+contents.firsthand() >= 2}
 	switch votes := attachment.votes + metadata.votes + contents.votes; {
-	case max(attachment.votes, 0)+max(metadata.votes, 0)+max(contents.votes, 0) >= 2, e.Approved && metadata.votes >= 0:
+	case attachment.firsthand()+metadata.firsthand()+contents.firsthand() >= 2, e.Approved && metadata.votes >= 0:
 		v.Proof = Sure
-	case votes > 0 && (attachment.votes > 0 || (contents.votes > 0 && !contents.hearsay)):
+	case votes > 0 && attachment.firsthand()+contents.firsthand() > 0:
 		v.Proof = Likely
 	case votes > 0:
 		v.Proof = Guessed

@@ -186,6 +186,11 @@ func (m *model) stage(t *testing.T, d *modelDisk) bool {
 	record.VolumeID = d.id
 	record.Learn(d.told, e, v.Proof)
 	m.records[d.id], d.hearing = record, map[string]*Hearing{}
+	// A kubelet that restarts stages again what is mounted. The node learns nothing from that.
+	e.Own, e.InService = record, true
+	if again := Judge(d.told, e); again.Accepted() && v.Proof == Guessed && again.Proof != Guessed {
+		t.Fatalf("a guess has confirmed itself:\n%s", strings.Join(m.log, "\n"))
+	}
 	return true
 }
 

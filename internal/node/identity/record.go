@@ -75,6 +75,11 @@ type Release struct {
 // Describes reports whether the record is about the expected disk, and not about an earlier one of that name.
 func (r Record) Describes(want Expected) bool { return !differ(r.UniqueID, want.UniqueID) }
 
+// KnowsFilesystemOf reports whether the record has the volume's filesystem on evidence that is good enough to refuse a device.
+func (r Record) KnowsFilesystemOf(want Expected) bool {
+	return r.UUID != "" && (r.Proof == Sure || want.isOwnMarker(r.UUID))
+}
+
 // Unstage clears what lasts only while the volume is staged.
 func (r *Record) Unstage() {
 	r.StagingPath, r.Targets, r.SELinuxContext, r.GrowthPending, r.Release = "", nil, "", false, nil

@@ -27,6 +27,14 @@ type testimony struct {
 	hearsay bool
 }
 
+// firsthand counts the votes for the device that the node may learn from.
+func (t testimony) firsthand() int {
+	if t.hearsay {
+		return 0
+	}
+	return max(t.votes, 0)
+}
+
 var speaksFor = testimony{votes: 1}
 
 func objects(why reason.Reason, format string, args ...any) testimony {
@@ -110,8 +118,7 @@ func (want Expected) askMetadata(e Evidence) testimony {
 	return testimony{}
 }
 
-// askContents reads the marker and the node's records. Only a record that is Sure, or holds the volume's marker,
-// can object, so that no mistake locks out a true owner.
+// askContents reads the marker and the node's records. No record that may be mistaken can object, so that none locks out a true owner.
 func (want Expected) askContents(e Evidence) testimony {
 	own := e.Own
 	for _, other := range e.Others {
@@ -125,7 +132,7 @@ func (want Expected) askContents(e Evidence) testimony {
 	if stayed || want.recognises(e) {
 		return speaksFor
 	}
-	changed := own.UUID != "" && (own.Proof == Sure || want.isOwnMarker(own.UUID))
+	changed := own.KnowsFilesystemOf(want)
 	if e.InService && !changed {
 		return testimony{votes: 1, hearsay: true}
 	}

@@ -36,15 +36,20 @@ func setAccess(path, access string) error {
 	return nil
 }
 
-// ShutDown fails all I/O of the ext4 or xfs at path from now on. Unlike StopWrites,
-// it writes nothing, open files cannot prevent it, and only the filesystem's end undoes it.
-func ShutDown(path string) error {
+// ShutDown fails all I/O of the ext4 or xfs at path from now on, if that is still the filesystem with this superblock.
+// Unlike StopWrites, it flushes nothing, open files cannot prevent it, and only the filesystem's end undoes it.
+func ShutDown(path string, superblock uint64) error {
 	const shutDown, withoutFlushing = 0x8004587d, 2
 	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
+	// After an unmount, the path leads to one of the node's own filesystems.
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(dir.Fd()), &stat); err != nil || stat.Dev != superblock {
+		return fmt.Errorf("%s is no longer on that filesystem", path)
+	}
 	return unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, withoutFlushing)
 }
 

@@ -93,7 +93,7 @@ func (e formatEvidence) interrupted() bool {
 // A copy or a raw volume may well be, but then something more than its LUN must show that this is its disk.
 func (e formatEvidence) earlierUse() string {
 	switch {
-	case e.record.UUID != "" && e.record.Proof != identity.Guessed:
+	case e.record.KnowsFilesystemOf(e.volume.Expected), e.record.UUID != "" && e.verdict.ByLUN:
 		return "had the filesystem " + e.record.UUID + " when it was last staged here"
 	case !e.verdict.ByLUN:
 	case e.record.Raw:

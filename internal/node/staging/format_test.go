@@ -18,7 +18,7 @@ func TestTheDecisionToFormat(t *testing.T) {
 		unconfirmed = func(e *formatEvidence) { e.verdict = identity.Verdict{Proof: identity.Guessed, ByLUN: true} }
 		approved    = func(e *formatEvidence) { e.approved = true }
 		copied      = func(e *formatEvidence) { e.volume.Origin = identity.OriginCopy }
-		wasMounted  = func(e *formatEvidence) { e.record.UUID = "f" }
+		wasMounted  = func(e *formatEvidence) { e.record.UUID, e.record.Proof = "f", identity.Sure }
 		wasRaw      = func(e *formatEvidence) { e.record.Raw = true }
 		showsXFS    = func(e *formatEvidence) { e.signature = "xfs" }
 		showsLUKS   = func(e *formatEvidence) { e.signature = "crypto_LUKS" }

@@ -26,12 +26,7 @@ const (
 // growBeforeMount grows an ext that the kernel would refuse to grow once it is
 // mounted. Growing a mounted one is preferred, since that survives a crash.
 func (a *attempt) growBeforeMount() error {
-	online := filesystem.CanGrowMountedExt() && a.super.Type != fsoptions.Ext2 && !a.super.GrowsOnlyUnmounted
-	if online || !a.super.Type.IsExt() || a.volume.ReadOnly || a.super.Fills(a.size) {
-		return nil
-	}
-	// resize2fs demands a full check, which these volumes have declined.
-	if a.volume.Direct || a.volume.Filesystem.Check == fsoptions.CheckNever {
+	if !a.growsOnlyUnmounted() || a.declinesChecks() {
 		return nil
 	}
 	if err := a.check(true); err != nil {
@@ -45,9 +40,21 @@ func (a *attempt) growBeforeMount() error {
 	})
 }
 
+func (a *attempt) growsOnlyUnmounted() bool {
+	online := filesystem.CanGrowMountedExt() && a.super.Type != fsoptions.Ext2 && !a.super.GrowsOnlyUnmounted
+	return !online && a.super.Type.IsExt() && !a.volume.ReadOnly && !a.super.Fills(a.size)
+}
+
+// declinesChecks rules out the full check that resize2fs demands of an unmounted filesystem.
+func (a *attempt) declinesChecks() bool {
+	return a.volume.Direct || a.volume.Filesystem.Check == fsoptions.CheckNever
+}
+
 // finishGrowth makes a restored or cloned filesystem fill its larger disk.
 func (a *attempt) finishGrowth(path string) error {
-	if a.record.GrowthPending {
+	if a.record.GrowthPending && a.growsOnlyUnmounted() && a.declinesChecks() {
+		a.warn(a.volume.VolumeID, reason.FilesystemAtLimit, "the filesystem does not fill its disk: it can grow only after a full check, which directmount or fsckPolicy rules out")
+	} else if a.record.GrowthPending {
 		if err := a.grow(a.op, filesystem.Mounted{Type: a.volume.Filesystem.Type, Device: a.device.Path, Path: path}, a.size); err != nil {
 			return err
 		}

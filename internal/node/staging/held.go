@@ -130,7 +130,7 @@ func (a *attempt) checkHeldFilesystem() (held bool, err error) {
 		}
 		// Even a read-only xfs writes a last record to its log when it ends, over whatever is there by then.
 		if len(pods) == 0 && slices.Contains(filesystem.AliveAs(a.device.Number.Name()), string(fsoptions.XFS)) {
-			err = mount.ShutDown(path)
+			err = mount.ShutDown(path, uint64(a.device.Number))
 		}
 		return errors.Join(errors.New("the disk may have been written to since"), err)
 	})

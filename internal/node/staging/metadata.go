@@ -90,7 +90,7 @@ func (a *attempt) judge(e identity.Evidence) error {
 		return nil
 	case a.verdict.Named:
 		delete(memory.unnamed, volume)
-	case !e.InService:
+	case !e.InService && (e.Own.StagingPath == "" || e.Own.Instance != e.Instance):
 		memory.unnamed[volume] = time.Now()
 	}
 	delete(memory.hearings, key)

@@ -106,7 +106,7 @@ func (s *Stager) adopt(op *operation, volume node.Volume, staged *mounted) error
 	if staged.disk != a.device.Number {
 		return reason.NotStaged.Errorf("%s holds %s, not %s", staged.Path, staged.disk.Name(), a.where())
 	}
-	if err := a.verify(true); err != nil {
+	if err := a.verify(staged.Path, true); err != nil {
 		return err
 	}
 	if err := a.reuseMount(staged); err != nil {
@@ -134,11 +134,12 @@ func (s *Stager) publishRaw(op *operation, volume node.Volume, p node.Publicatio
 		return fault.Precondition.Errorf("the volume is staged as a filesystem, and cannot be published as a block device")
 	}
 	// Nothing holds a raw volume's device between calls, so it is verified for each pod.
-	inService, err := a.rawInService(stagingPath)
-	if err != nil {
-		return err
+	if a.stagedAt(stagingPath) {
+		if err := a.checkNotSwapped(op.ctx, &mounted{raw: true, disk: a.device.Number}, a.record); err != nil {
+			return err
+		}
 	}
-	if err := a.verify(inService); err != nil {
+	if err := a.verify(stagingPath, false); err != nil {
 		return err
 	}
 	if err := a.notMountedByOthers(stagingPath); err != nil {

@@ -39,13 +39,13 @@ func (a *attempt) stage(path string) error {
 	if err := a.compatible(path, existing); err != nil {
 		return err
 	}
-	inService := existing != nil && existing.disk == a.device.Number
-	if a.volume.Raw {
-		if inService, err = a.rawInService(path); err != nil {
+	mountedHere := existing != nil && existing.disk == a.device.Number && a.broken(existing) == nil
+	if mountedHere && a.stagedAt(path) {
+		if err := a.checkNotSwapped(a.op.ctx, existing, a.record); err != nil {
 			return err
 		}
 	}
-	if err := a.verify(inService); err != nil {
+	if err := a.verify(path, mountedHere); err != nil {
 		return err
 	}
 	if a.volume.Raw {

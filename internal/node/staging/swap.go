@@ -29,14 +29,15 @@ func (s *Stager) detectSwap(disk *device.Device, m *mounted, e identity.Evidence
 		return "", nil
 	}
 	if change.Certain && !m.ReadOnly {
-		s.stopFilesystem(e.Own.VolumeID, m)
+		s.stopFilesystem(e.Own.VolumeID, disk, m)
 	}
 	return "another disk seems to be under the volume's mount: " + change.Detail + "; stop the pods that use it at once", nil
 }
 
-func (s *Stager) stopFilesystem(volumeID string, m *mounted) {
-	// A remount flushes, and open files can prevent it. But it is all that an older kernel's btrfs offers.
-	if mount.ShutDown(m.Path) != nil {
+// stopFilesystem tries the surest way first. A filesystem that was only shut down may still write its superblock when it
+// ends. A remount flushes, and open files can prevent it, but it is all that an older kernel's btrfs offers.
+func (s *Stager) stopFilesystem(volumeID string, disk *device.Device, m *mounted) {
+	if disk.Eject() != nil && mount.ShutDown(m.Path, m.Superblock) != nil {
 		if err := mount.StopWrites(m.Path); err != nil {
 			s.config.Log.Error("a filesystem goes on writing to another disk", "volume", volumeID, "error", err)
 			return

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -90,14 +91,17 @@ func (a *attempt) howToApprove(approval identity.Approval) string {
 }
 
 // verify decides whether the device is the volume's. It writes nothing.
-// inService means that it is mounted at the volume's own path already.
-func (a *attempt) verify(inService bool) error {
+// mountedHere means that its filesystem is mounted at the staging path already.
+func (a *attempt) verify(stagingPath string, mountedHere bool) error {
 	a.enter(a.op, "verifying %s", a.where())
 	evidence, err := a.gatherEvidence()
 	if err != nil {
 		return err
 	}
-	evidence.InService = inService
+	if evidence.InService, evidence.UsedAs, err = a.rawUse(stagingPath, evidence.Others); err != nil {
+		return err
+	}
+	evidence.InService = mountedHere || (evidence.InService && a.volume.Raw)
 	if err := a.judge(evidence); err != nil {
 		return err
 	}
@@ -140,34 +144,34 @@ func (a *attempt) gatherEvidence() (identity.Evidence, error) {
 	}
 	a.approval = identity.ContentApproval(a.super.UUID)
 	a.approved = a.config.Records.Approved(a.volume.VolumeID, a.approval)
-	e := identity.Evidence{
+	return identity.Evidence{
 		SizeBytes: diskSize, UUID: a.super.UUID, Instance: a.device.Instance,
 		Own: a.record, Others: a.config.Records.Others(a.volume.VolumeID), Approved: a.approved, TrustLUN: a.config.TrustLUN,
-	}
-	e.UsedAs, err = a.rawUser(e.Others)
-	return e, err
+	}, nil
 }
 
-// rawUser names another volume as which a pod has the device. A filesystem's mounts are found later, with or without a record.
-func (a *attempt) rawUser(others []identity.Record) (string, error) {
-	for _, other := range others {
-		if other.Instance != a.device.Instance || len(other.Targets) == 0 || a.volume.Is(other) {
-			continue
-		}
-		if targets, err := stillMounted(other.Targets); err != nil || len(targets) > 0 {
-			return other.VolumeID, err
-		}
-	}
-	return "", nil
+// stagedAt reports whether the record has this very device as staged at path.
+func (a *attempt) stagedAt(path string) bool {
+	return a.record.StagingPath == path && a.record.Instance == a.device.Instance
 }
 
-// rawInService reports whether a pod has the device as this volume already, which another plugin may have seen to.
-// The kubelet names both a raw volume's staging path and the directory of its targets after the PersistentVolume.
-func (a *attempt) rawInService(stagingPath string) (bool, error) {
+// rawUse finds the pods that have the device itself: as this volume, and as which other. A filesystem's mounts are found later.
+// Another plugin leaves no record, but the kubelet names both a raw volume's staging path and the directory of its targets after the PersistentVolume.
+func (a *attempt) rawUse(stagingPath string, others []identity.Record) (asThis bool, asOther string, _ error) {
 	table, err := mount.Read()
-	return slices.ContainsFunc(rawMountsIn(table, a.device.Number), func(entry mount.Entry) bool {
-		return filepath.Base(filepath.Dir(entry.Path)) == filepath.Base(stagingPath)
-	}), err
+	for _, target := range rawMountsIn(table, a.device.Number).Paths() {
+		dir := filepath.Dir(target)
+		recorded := slices.IndexFunc(others, func(other identity.Record) bool { return slices.Contains(other.Targets, target) })
+		switch {
+		case recorded >= 0 && !a.volume.Is(others[recorded]):
+			asOther = others[recorded].VolumeID
+		case recorded >= 0, slices.Contains(a.record.Targets, target), filepath.Base(dir) == filepath.Base(stagingPath):
+			asThis = true
+		case strings.HasSuffix(filepath.Dir(dir), "/volumeDevices/publish"):
+			asOther = filepath.Base(dir)
+		}
+	}
+	return asThis, asOther, err
 }
 
 func (a *attempt) mayFormat() bool {
