@@ -51,8 +51,16 @@ func (a *Attacher) detach(ctx context.Context, volume azure.Volume, node string)
 	case member.byProviderID:
 		return nil
 	}
-	// The name may have passed to another VM. The disk's holders tell that more cheaply than a listing.
+	// The name may have passed to another VM, which can have the disk before the disk says so.
 	a.members.Evict(node)
+	switch member, err = a.members.lookup(ctx, node, true); {
+	case err == nil:
+		if err = a.detachFrom(ctx, member, volume); !isGone(err) {
+			return err
+		}
+	case !fault.Is(err, fault.NotFound) && !fault.Is(err, fault.Precondition):
+		return err
+	}
 	return a.detachByHolder(ctx, volume, node, nil)
 }
 

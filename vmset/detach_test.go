@@ -209,7 +209,7 @@ func TestManyVanishedNodesDoNotDelayTheRest(t *testing.T) {
 			}
 			w.atMost("seconds for a healthy node", int(w.succeeds(healthy...).took.Seconds()), 4)
 			w.succeeds(orphans...)
-			w.atMost("listings of VMs", w.cloud.Counts().Of(sim.ListInstances, sim.ListVMs, sim.ListScaleSets), 15)
+			w.atMost("listings of VMs", w.cloud.Counts().Of(sim.ListInstances, sim.ListVMs, sim.ListScaleSets), 35)
 			w.atMost("throttled calls", w.cloud.Counts().Throttled, 0)
 		})
 	}
@@ -450,6 +450,30 @@ func TestAPodThatReturnsDuringAStuckDetachDoesNotBlockItsForce(t *testing.T) {
 			time.Sleep(time.Minute)
 			w.cluster.edit(func() { w.cluster.usage.InUse = true })
 			w.succeeds(leaving)
+		})
+	}
+}
+
+func TestADetachFindsTheVMThatHasTakenItsNodesName(t *testing.T) {
+	for name, next := range map[string]string{"with the same ID": "first", "with another": "second"} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(w *world) {
+				w.withoutCluster()
+				old, disk := w.vm(sim.NodeSpec{Name: "first", ComputerName: "node"}), w.disk("data")
+				w.check(w.attaching(w.disk("other"), old).wait().err)
+				w.check(w.cloud.DeleteNode(old.ID))
+				time.Sleep(time.Minute)
+
+				// Another replica attaches it to the successor, which the disk does not show yet.
+				successor := w.vm(sim.NodeSpec{Name: next, ComputerName: "node"})
+				w.cloud.Inject(sim.Fault{Effect: sim.DiskViewLag{By: 3 * time.Minute}})
+				w.check(w.cloud.StartWrite(successor.ID, []string{disk.String()}, nil))
+				time.Sleep(10 * time.Second)
+				w.check(w.attacher.Detach(w.t.Context(), disk, "node"))
+				if left := w.truth(successor).Guest; len(left) > 0 {
+					w.t.Errorf("the guest still has %v", left)
+				}
+			})
 		})
 	}
 }
