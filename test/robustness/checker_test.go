@@ -46,9 +46,11 @@ type checker struct {
 	// listed is each disk that a write may have put in a VM's list, which is what fills its slots.
 	listed map[pair]bool
 	// ownWrites holds the controller's running writes, by operation.
-	ownWrites   map[string]sim.Event
-	restarted   time.Time
-	misledUntil time.Time
+	ownWrites map[string]sim.Event
+	// hiddenWrites are those of them that began while reads were stale.
+	hiddenWrites map[string]bool
+	restarted    time.Time
+	misledUntil  time.Time
 
 	// published is true from a successful publish until an unpublish begins, and unpublished the reverse.
 	published, unpublished map[pair]bool
@@ -67,7 +69,7 @@ type seen struct{ absence, fullNode bool }
 func check(h *history) []string {
 	c := &checker{
 		history: h, exists: map[string]bool{}, wanted: map[string]bool{}, returned: map[string]time.Time{}, lastFull: map[string]time.Time{},
-		guests: map[pair]int{}, listed: map[pair]bool{}, ownWrites: map[string]sim.Event{},
+		guests: map[pair]int{}, listed: map[pair]bool{}, ownWrites: map[string]sim.Event{}, hiddenWrites: map[string]bool{},
 		published: map[pair]bool{}, unpublished: map[pair]bool{}, released: map[pair]bool{}, asked: map[pair]bool{}, overtaken: map[pair]location{},
 		firstDetached: map[pair]time.Time{}, running: map[*call]*seen{},
 	}
@@ -257,13 +259,16 @@ func (c *checker) startWrite(e sim.Event) {
 			c.violated("two writes in flight on %s", e.Node)
 		}
 	}
-	c.ownWrites[e.Operation] = e
+	c.ownWrites[e.Operation], c.hiddenWrites[e.Operation] = e, c.now.Before(c.misledUntil)
 }
 
-// passesForForeign is true of a write from before a restart that moves no disk, once it has had
-// the time that such writes are given. Nothing tells it from someone's extension install.
+// passesForForeign is true of a write that moves no disk, once it has had the time that such writes are given, if the
+// controller cannot know it for its own: it is from before a restart, or stale reads showed the VM idle after it.
+// Nothing then tells it from someone's extension install.
 func (c *checker) passesForForeign(write sim.Event) bool {
-	return len(write.Attach)+len(write.Detach) == 0 && !write.Time.After(c.restarted) && c.now.Sub(c.restarted) >= foreignWritePatience
+	forgotten := !write.Time.After(c.restarted) && c.now.Sub(c.restarted) >= foreignWritePatience
+	hidden := c.hiddenWrites[write.Operation] && c.now.Sub(write.Time) >= foreignWritePatience
+	return len(write.Attach)+len(write.Detach) == 0 && (forgotten || hidden)
 }
 
 func (c *checker) attach(key pair, lun int) {
