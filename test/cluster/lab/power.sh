@@ -18,6 +18,10 @@ off)
 	;;
 on)
 	[[ ! -e $pid_file ]] || die "node $index is running"
+	# A real boot would also be rid of the loop devices that the kubelet had stacked on raw volumes. Their files' mounts are gone.
+	for loop in $(own_loops); do
+		[[ $(losetup --noheadings --output BACK-FILE "$loop") != /@(| \(deleted\)) ]] || losetup --detach "$loop"
+	done
 	cd "$mem"
 	daemon "node$index" setsid unshare --pid --fork --mount --uts --net "$here/node.sh" "$index"
 	await 30 "the node's first process" test -s "$pid_file"
