@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -64,6 +65,8 @@ type Manager struct {
 	unreported memory[struct{}]
 	// ended holds when a snapshot was deleted, or its cut refused.
 	ended memory[time.Time]
+	// lastTags holds the tags that this process last sent to a disk.
+	lastTags memory[sentTags]
 	// spentSteps holds the steps that could not be deleted.
 	spentSteps memory[azure.Snapshot]
 	// groups holds the resource groups that this process has created something in, as IDs with no name.
@@ -134,12 +137,24 @@ func pollUntil[T any](ctx context.Context, current T, phase string, done func(T)
 }
 
 // settledDisk reads a disk once no write to it is running, such as one from before a restart.
+// A write replaces all tags, so it also waits out a read that is too old to show the last ones.
 func (m *Manager) settledDisk(ctx context.Context, id azure.ID) (azure.Disk, error) {
 	disk, err := m.Disk(ctx, id)
 	if err != nil {
 		return disk, err
 	}
-	return m.awaitDisk(ctx, disk, "waiting for an earlier write to disk "+id.Name, func(d azure.Disk) bool { return d.State.Settled() })
+	return m.awaitDisk(ctx, disk, "waiting for an earlier write to disk "+id.Name, func(d azure.Disk) bool {
+		last, _ := m.lastTags.get(id.Key())
+		return d.State.Settled() && (time.Since(last.at) > readLag || maps.Equal(d.Tags, last.tags))
+	})
+}
+
+// readLag is how long a read that lacks this process's last write is taken to trail it.
+const readLag = 30 * time.Second
+
+type sentTags struct {
+	tags map[string]string
+	at   time.Time
 }
 
 func (m *Manager) awaitDisk(ctx context.Context, disk azure.Disk, phase string, done func(azure.Disk) bool) (azure.Disk, error) {

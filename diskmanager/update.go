@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
@@ -171,6 +172,9 @@ func (m *Manager) update(ctx context.Context, before azure.Disk, patch azure.Dis
 		return before, err
 	}
 	after, err := m.client.UpdateDisk(ctx, before.ID, patch)
+	if patch.Tags != nil && (err == nil || azure.InDoubt(err)) {
+		m.lastTags.put(before.ID.Key(), sentTags{patch.Tags, time.Now()})
+	}
 	if err != nil {
 		return before, explainUpdate(before, patch, err)
 	}

@@ -241,3 +241,14 @@ func TestAGroupForSnapshotsNeedsNoRightToDisks(t *testing.T) {
 		l.same("denied lists", denied.Hits(), 1)
 	})
 }
+
+// A write replaces all of a disk's tags, so one that rests on a stale read drops the latest.
+func TestAGuardDropsNoTagThatWasJustWritten(t *testing.T) {
+	inDiskLab(t, func(l *diskLab) {
+		disk := l.addPremiumV2()
+		l.inject(sim.GetDisk, 0, sim.Stale{Age: 15 * time.Second})
+		l.ok(l.modify(disk, classValues{"tags": "owner=shop"}))
+		l.snapshot("nightly", disk, nil)
+		l.same("the tag", l.disk(disk).Tags["owner"], "shop")
+	})
+}

@@ -95,7 +95,9 @@ func (s *storm) breakLeader(context.Context) {
 	moved, until := pick(s.random, sidecars...), time.Now().Add(20*time.Second+upTo(s.random, time.Minute))
 	if s.deployment == withoutLease {
 		s.history.notef("the %s moves", moved)
-		s.history.add(entry{note: restartNote})
+		if moved == sidecarOf[publish] {
+			s.history.add(entry{note: restartNote})
+		}
 		s.move(moved)
 	}
 	for _, r := range s.running() {

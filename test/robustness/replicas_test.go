@@ -130,7 +130,11 @@ func (w *world) restart(r *replica) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if i := slices.Index(w.replicas, r); i >= 0 && !w.closed {
-		w.history.add(entry{note: restartNote})
+		// With the Lease, the attacher changes process only when another replica acquires that.
+		if term := w.terms[sidecarOf[publish]]; w.deployment != withLease && (term == nil || term.replica == i) {
+			w.history.add(entry{note: restartNote})
+		}
+		w.history.notef("replica %d starts again", i)
 		w.replicas[i] = w.startReplica()
 	}
 }
