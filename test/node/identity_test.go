@@ -99,12 +99,14 @@ func TestEachKindOfEvidenceAloneStopsTheWrongDisk(t *testing.T) {
 			other := n.volume(b, "ext4")
 			other.up()
 			other.down()
+			other.confirm()
 			n.restart(withoutMetadata)
 			return b
 		}},
 		"record of a raw device": {"DeviceKnownAsAnother", func(n *node, _ *disk, v *volume) *disk {
 			v.onlyLUN().fsType = block
-			b, _ := n.usedVolume("b", block, 0)
+			b, other := n.usedVolume("b", block, 0)
+			other.confirm()
 			n.restart(withoutMetadata)
 			return b
 		}},
@@ -401,7 +403,7 @@ func TestARawVolumeIsVerifiedAgainForEachPod(t *testing.T) {
 	must(t, v.stage())
 	a.detach()
 	b := n.newDisk("b", smallDisk).attach(0)
-	wantError(t, v.publish(), fault.Unavailable, b.id)
+	wantError(t, v.old().publish(), fault.Unavailable, b.id)
 	v.wantUnmounted()
 }
 
@@ -427,7 +429,7 @@ func TestAVHDsSignatureReachesNoErrorOrRecord(t *testing.T) {
 	n := newNode(t)
 	d, v := n.newVolume("a", "ext4", 0)
 	v.id = url + "?sig=secret"
-	refusal := v.refusal("MetadataNamesAnotherDisk", d)
+	refusal := v.old().refusal("MetadataNamesAnotherDisk", d)
 	n.metadata.list(0, url)
 	v.up()
 	v.down()

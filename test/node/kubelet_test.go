@@ -199,6 +199,12 @@ func (v *volume) old() *volume {
 	return v
 }
 
+// confirm makes the node sure of a volume that it has staged before. With a new attachment, it may not have waited for metadata.
+func (v *volume) confirm() {
+	v.old().up()
+	v.down()
+}
+
 // onlyLUN is the volume as another controller attached it.
 func (v *volume) onlyLUN() *volume {
 	v.attachment = map[string]string{"LUN": v.attachment["LUN"]}

@@ -60,7 +60,7 @@ func (m *vm) startPlugin() (client csi.NodeClient, kill func()) {
 	t, c := m.t, m.nodeConfig()
 	config, err := json.Marshal(map[string]any{
 		"NodeID": c.NodeID, "SysRoot": c.SysRoot, "DevRoot": c.DevRoot, "StateDir": c.StateDir, "MaxConcurrentFormat": 2,
-		"MetadataEndpoint": c.MetadataEndpoint, "MetadataWait": 3 * time.Second, "DeviceWait": 100 * time.Millisecond,
+		"MetadataEndpoint": c.MetadataEndpoint, "MetadataWait": 8 * time.Second, "DeviceWait": 100 * time.Millisecond,
 	})
 	must(t, err)
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})

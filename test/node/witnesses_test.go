@@ -78,7 +78,7 @@ func TestADeviceThatAPodUsesIsNotGivenToAnother(t *testing.T) {
 
 func TestAMistakeOnLaggingMetadataDoesNotOutlastIt(t *testing.T) {
 	forEach(t, []string{"unmarked", "blank"}, func(t *testing.T, contents string) {
-		n := newNode(t, briefly)
+		n := newNode(t)
 		a, b := n.legacyDisk("a"), n.newDisk("b", smallDisk)
 		if contents == "unmarked" {
 			b.makeExt4("b")
@@ -100,7 +100,7 @@ func TestAMistakeOnLaggingMetadataDoesNotOutlastIt(t *testing.T) {
 
 func TestABlockLevelRestoreMounts(t *testing.T) {
 	forEach(t, []string{"same node", "another node", "another controller"}, func(t *testing.T, where string) {
-		n := newNode(t, metadataWait(100*time.Millisecond))
+		n := newNode(t)
 		a, _ := n.usedVolume("a", "ext4", 0)
 		b, mover := n.newVolume("b", block, 1)
 		mover.up()
@@ -111,6 +111,7 @@ func TestABlockLevelRestoreMounts(t *testing.T) {
 			n.forget()
 		}
 		if where == "another controller" {
+			n.restart(metadataWait(100 * time.Millisecond))
 			restored.onlyLUN().wantRefused("ForeignFilesystem", b)
 			eventually(t, "metadata has kept to its word for long enough", func() bool { return restored.stage() == nil })
 		}
@@ -140,10 +141,12 @@ func TestABlankDiskThatIsSurelyTheVolumesIsFormatted(t *testing.T) {
 
 func TestMetadataThatIsPlainlyBehindHoldsNobodyUp(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, briefly)
+	n := newNode(t)
 	a, v := n.usedVolume("a", "ext4", 0)
 	a.detach()
-	b, _ := n.usedVolume("b", "ext4", 0)
+	b, other := n.usedVolume("b", "ext4", 0)
+	other.confirm()
+	n.restart(metadataWait(time.Second))
 	b.unplug()
 	a.plug(0)
 	v.up()
