@@ -20,9 +20,11 @@ help: ## List the targets
 build: ## Build the commands into bin/
 	$(GO) build -tags grpcnotrace -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
 
+# These builds are thrown away, and are quicker so.
+UNOPTIMISED := -gcflags='all=-N -l -dwarf=false'
 cross: ## Check that the CLI and the controller build for macOS and Windows
-	GOOS=darwin $(GO) build ./cmd/azdisk ./cmd/azdisk-csi
-	GOOS=windows $(GO) build ./cmd/azdisk ./cmd/azdisk-csi
+	GOOS=darwin $(GO) build $(UNOPTIMISED) ./cmd/azdisk ./cmd/azdisk-csi
+	GOOS=windows $(GO) build $(UNOPTIMISED) ./cmd/azdisk ./cmd/azdisk-csi
 
 demo: ## Move a disk between two simulated nodes
 	$(GO) run ./cmd/azdisk-sim demo

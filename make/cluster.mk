@@ -3,10 +3,12 @@
 LAB := test/cluster/lab
 CLUSTER_PORT ?= 16443
 
-.PHONY: lab-images e2e conformance cluster cluster-down
+.PHONY: lab-tools lab-images e2e conformance cluster cluster-down
 
-lab-images:
+lab-tools:
 	$(LAB)/tools.sh
+
+lab-images: lab-tools
 	VERSION=$(VERSION) $(LAB)/images.sh
 
 e2e: lab-images ## Test the image and the chart on real Kubernetes
