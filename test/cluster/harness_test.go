@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -93,9 +94,14 @@ func (s space) kubectl(args ...string) string {
 	return run(s.t, append([]string{"kubectl", "--namespace", s.name}, args...)...)
 }
 
+// applying keeps parallel flows from both finding an example's class absent, and both creating it.
+var applying sync.Mutex
+
 // apply applies an example, with each old string replaced by its new one.
 func (s space) apply(example string, oldNew ...string) {
 	s.t.Helper()
+	applying.Lock()
+	defer applying.Unlock()
 	manifest, err := os.ReadFile(examples + example)
 	if err == nil {
 		_, err = try(strings.NewReplacer(oldNew...).Replace(string(manifest)), "kubectl", "--namespace", s.name, "apply", "--filename=-")
