@@ -30,7 +30,7 @@ func (l *diskLab) breakSomething(random *rand.Rand) {
 // untilFinal retries as the sidecars do: only while the code says that work may be going on.
 func (l *diskLab) untilFinal(call func() error) {
 	for range 100 {
-		if code := status.Code(toStatus(call())); code != codes.Unavailable && code != codes.Aborted {
+		if code := status.Code(toStatus("CreateVolume", call())); code != codes.Unavailable && code != codes.Aborted {
 			return
 		}
 		time.Sleep(10 * time.Second)

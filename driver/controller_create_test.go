@@ -281,7 +281,7 @@ func TestAFailedCreateLeavesNoDisk(t *testing.T) {
 	inDiskLab(t, func(l *diskLab) {
 		asked := askVolume("pvc-1", 10, nil)
 		l.inject(sim.PutDisk, 2, sim.Fail{Code: "QuotaExceeded"})
-		l.refused(l.tryCreate(asked), codes.ResourceExhausted)
+		l.refused(l.tryCreate(asked), codes.FailedPrecondition)
 		l.same("disks", len(l.cloud.Disks()), 0)
 
 		l.inject(sim.DeleteDisk, 1, sim.Refuse{Status: http.StatusForbidden})
@@ -298,7 +298,7 @@ func TestACreateThatFailedUnseenLeavesNoDisk(t *testing.T) {
 		lost := l.inject(sim.PollDisk, 0, sim.Refuse{Status: http.StatusInternalServerError})
 		l.refused(l.tryCreate(asked), codes.Unavailable)
 		lost.Remove()
-		l.refused(l.tryCreate(asked), codes.ResourceExhausted)
+		l.refused(l.tryCreate(asked), codes.FailedPrecondition)
 		l.same("disks", len(l.cloud.Disks()), 0)
 	})
 }

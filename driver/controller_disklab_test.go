@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -40,6 +41,8 @@ type diskLab struct {
 	// adjust, if set, edits the manager's configuration at each restart.
 	adjust func(*diskmanager.Config)
 	stop   func()
+	// method is that of the last call whose code depends on its method.
+	method atomic.Value
 	// api is nil in a lab without Kubernetes.
 	api *fakekube.Link
 }
@@ -118,7 +121,8 @@ func (l *diskLab) ok(err error) {
 // refused checks an error's gRPC code, and that its message has each fragment.
 func (l *diskLab) refused(err error, code codes.Code, fragments ...string) {
 	l.Helper()
-	if got := status.Code(toStatus(err)); got != code {
+	method, _ := l.method.Load().(string)
+	if got := status.Code(toStatus(method, err)); got != code {
 		l.Fatalf("got %v (%v), want %v", got, err, code)
 	}
 	for _, fragment := range fragments {
@@ -212,6 +216,7 @@ func (v volumeAsked) restoring(id string) volumeAsked {
 }
 
 func (l *diskLab) tryCreate(asked volumeAsked) error {
+	l.method.Store("CreateVolume")
 	_, err := l.CreateVolume(l.Context(), asked.CreateVolumeRequest)
 	return err
 }
@@ -237,6 +242,7 @@ func (l *diskLab) remove(id string) error {
 }
 
 func (l *diskLab) grow(id string, sizeGiB int64) error {
+	l.method.Store("ControllerExpandVolume")
 	reply, err := l.ControllerExpandVolume(l.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: id, CapacityRange: &csi.CapacityRange{RequiredBytes: sizeGiB * oneGiB}})
 	if err == nil && (reply.GetCapacityBytes() != int64(l.disk(id).SizeGiB)*oneGiB || !reply.GetNodeExpansionRequired()) {
 		l.Errorf("the reply %v does not describe a disk of %d GiB", reply, l.disk(id).SizeGiB)
@@ -245,11 +251,13 @@ func (l *diskLab) grow(id string, sizeGiB int64) error {
 }
 
 func (l *diskLab) modify(id string, parameters classValues) error {
+	l.method.Store("ControllerModifyVolume")
 	_, err := l.ControllerModifyVolume(l.Context(), &csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: parameters})
 	return err
 }
 
 func (l *diskLab) trySnapshot(name, source string, parameters classValues) (*csi.Snapshot, error) {
+	l.method.Store("CreateSnapshot")
 	reply, err := l.CreateSnapshot(l.Context(), &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source, Parameters: parameters})
 	return reply.GetSnapshot(), err
 }

@@ -40,6 +40,9 @@ func (c *Controller) ControllerGetVolume(ctx context.Context, req *csi.Controlle
 		return nil, err
 	}
 	nodes, err := c.config.Disks.NodesHolding(ctx, disk)
+	if err == nil {
+		nodes, err = c.config.Inventory.NodeIDs(ctx, nodes)
+	}
 	if err != nil {
 		return nil, err
 	}

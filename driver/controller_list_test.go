@@ -225,3 +225,20 @@ func TestAPageTokenOutlivesARestartAndItsVolume(t *testing.T) {
 		l.refused(err, codes.InvalidArgument)
 	})
 }
+
+func TestListsNameANodeAsTheAttacherDoes(t *testing.T) {
+	inDiskLab(t, func(l *diskLab) {
+		node, disk := l.addNode(sim.NodeSpec{Name: "vm"}), l.addDisk(sim.DiskSpec{Name: "data"})
+		l.records = &volumeRecords{volumes: []cluster.PlacedVolume{{
+			Volume: cluster.Volume{ID: disk}, Placements: []cluster.Placement{{Node: node.ComputerName, NodeID: "VM"}},
+		}}}
+		l.restart()
+		l.publish(disk, "VM")
+		listed, err := l.ListVolumes(l.Context(), &csi.ListVolumesRequest{})
+		l.ok(err)
+		l.same("listed nodes", listed.GetEntries()[0].GetStatus().GetPublishedNodeIds(), "[VM]")
+		one, err := l.ControllerGetVolume(l.Context(), &csi.ControllerGetVolumeRequest{VolumeId: disk})
+		l.ok(err)
+		l.same("its nodes", one.GetStatus().GetPublishedNodeIds(), "[VM]")
+	})
+}

@@ -167,7 +167,7 @@ func TestASnapshotInDoubtIsFoundAndAFailedCutIsRemoved(t *testing.T) {
 		source := l.addDisk(sim.DiskSpec{Name: "data"})
 		l.inject(sim.PutSnapshot, 1, sim.Fail{Code: "QuotaExceeded"})
 		_, err := l.trySnapshot("snap", source, nil)
-		l.refused(err, codes.ResourceExhausted)
+		l.refused(err, codes.FailedPrecondition)
 		l.same("snapshots", l.snapshotNames(), "[]")
 
 		l.inject(sim.PutSnapshot, 1, sim.LoseReply{})

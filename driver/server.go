@@ -138,7 +138,8 @@ func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 
 // finish counts and logs a call that has ended, and returns its error as gRPC sends it.
 func (i *interceptor) finish(ctx context.Context, fullMethod string, req, reply any, cause error, took time.Duration) error {
-	method, err := path.Base(fullMethod), toStatus(cause)
+	method := path.Base(fullMethod)
+	err := toStatus(method, cause)
 	// Sidecars call a method that is not offered to find that out, and its error has no reason.
 	if err != nil && status.Code(err) != codes.Unimplemented {
 		i.metrics.failures.WithLabelValues(method, string(reason.Of(cause))).Inc()
@@ -146,7 +147,7 @@ func (i *interceptor) finish(ctx context.Context, fullMethod string, req, reply 
 	if i.config.RecordCall != nil {
 		i.config.RecordCall(fullMethod, err, took)
 	}
-	i.log(ctx, method, req, reply, err, took)
+	i.log(ctx, method, req, reply, cause, status.Code(err), took)
 	return err
 }
 
@@ -156,8 +157,8 @@ func (i *interceptor) recovered(ctx context.Context, method string, p any) error
 	return fmt.Errorf("bug in %s: %v", method, p)
 }
 
-// log writes one line for the call. Only a debug log has the whole request.
-func (i *interceptor) log(ctx context.Context, method string, req, reply any, err error, took time.Duration) {
+// log writes one line for the call, with its error unabridged. Only a debug log has the whole request.
+func (i *interceptor) log(ctx context.Context, method string, req, reply any, err error, code codes.Code, took time.Duration) {
 	level := slog.LevelInfo
 	if err != nil {
 		level = slog.LevelWarn
@@ -189,9 +190,9 @@ func (i *interceptor) log(ctx context.Context, method string, req, reply any, er
 	if r, ok := reply.(*csi.ControllerPublishVolumeResponse); ok {
 		add("lun", r.GetPublishContext()[cluster.LUNKey])
 	}
-	attrs = append(attrs, slog.String("code", status.Code(err).String()), slog.Duration("took", took.Round(time.Millisecond)))
+	attrs = append(attrs, slog.String("code", code.String()), slog.Duration("took", took.Round(time.Millisecond)))
 	if err != nil {
-		attrs = append(attrs, slog.String("error", status.Convert(err).Message()))
+		attrs = append(attrs, slog.String("error", reason.Text(err)))
 	}
 	if i.config.Logger.Enabled(ctx, slog.LevelDebug) {
 		attrs = append(attrs, slog.String("request", redact(req)))

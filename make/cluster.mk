@@ -1,9 +1,9 @@
-# A real two-node Kubernetes cluster on this machine. All of these need root.
+# A real Kubernetes cluster on this machine. All of these need root.
 
 LAB := test/cluster/lab
 CLUSTER_PORT ?= 16443
 
-.PHONY: lab-tools lab-images e2e conformance cluster cluster-down
+.PHONY: lab-tools lab-images lab-tests e2e e2e-upgrade conformance cluster cluster-down
 
 lab-tools:
 	$(LAB)/tools.sh
@@ -11,9 +11,18 @@ lab-tools:
 lab-images: lab-tools
 	VERSION=$(VERSION) $(LAB)/images.sh
 
-e2e: lab-images ## Test the image and the chart on real Kubernetes
+E2E = env -C test/cluster $(CURDIR)/bin/lab/e2e -test.v -test.parallel 8 -test.timeout 45m
+
+lab-tests: lab-images
 	$(GO) test -c -tags e2e -o bin/lab/e2e ./test/cluster
-	$(LAB)/lab.sh with env -C test/cluster $(CURDIR)/bin/lab/e2e -test.v -test.parallel 8 -test.timeout 40m
+
+e2e: lab-tests ## Test the image and the chart on real Kubernetes; FLOWS=regexp narrows it
+	$(LAB)/lab.sh with $(E2E) -test.run 'TestCluster/$(FLOWS)'
+
+FROM ?= f3ec246
+e2e-upgrade: lab-tests ## Upgrade from the release FROM, under a busy PostgreSQL
+	$(LAB)/images.sh release $(FROM)
+	$(LAB)/lab.sh bare $(E2E) -test.run TestUpgradeFromRelease
 
 conformance: lab-images ## Run Kubernetes' external storage suite; FOCUS=regexp narrows it
 	$(LAB)/tools.sh conformance

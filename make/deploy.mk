@@ -3,7 +3,8 @@
 # Installs Helm on first use, and prints where it is.
 HELM = $$(test/cluster/lab/tools.sh helm)
 RENDER = helm=$(HELM) && echo '\# Rendered from deploy/chart by `make manifests`. Do not edit.' && \
-	"$$helm" template azdisk deploy/chart --namespace kube-system --kube-version 1.34.0 --set image.repository=localhost/azdisk-csi
+	"$$helm" template azdisk deploy/chart --namespace kube-system --kube-version 1.34.0 \
+	--set image.repository=localhost/azdisk-csi,cloudConfig.secretName=azure-cloud-provider | grep -v -e helm.sh/chart -e kubernetes.io/managed-by -e kubernetes.io/version
 
 IMAGE ?= localhost/azdisk-csi
 PLATFORMS ?= linux/amd64,linux/arm64
@@ -15,11 +16,8 @@ manifests: ## Render deploy/manifests from the chart
 	@($(RENDER)) >bin/azdisk.yaml
 	mv bin/azdisk.yaml deploy/manifests/azdisk.yaml
 
-check-deploy: ## Lint the chart, and check that the manifests match it
-	@"$(HELM)" lint --quiet --strict deploy/chart --set image.repository=localhost/azdisk-csi
-	@"$(HELM)" lint --quiet --strict deploy/chart --set image.repository=localhost/azdisk-csi,snapshotMetadata.enabled=true,monitoring.prometheusOperator=true,monitoring.dashboard=true
-	@"$(HELM)" template deploy/chart --set image.repository=x,controller.replica=3 2>&1 | grep -q "'replica' not allowed" || \
-		{ echo "the values schema let a misspelled key through" >&2; exit 1; }
+check-deploy: ## Test the chart, and check that the manifests match it
+	$(GO) test -count=1 ./test/chart -helm "$(HELM)"
 	@($(RENDER)) | diff -u deploy/manifests/azdisk.yaml - || { echo "the manifests are out of date: run make manifests" >&2; exit 1; }
 
 image: ## Build and push IMAGE for PLATFORMS, with Docker

@@ -137,14 +137,18 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 		DetachBackoff: p.backoff(cloud.Backoff), ForceDetachAfter: p.forceAfter(),
 	}
 	var loops []loop
+	var fencer *failover.Fencer
 	if p.kube != nil {
 		watcher := p.kube.Watch(ctx)
-		parts.Cluster, parts.Users, parts.Placements, parts.Labels, parts.Events = watcher, watcher, watcher, p.kube, p.kube.Recorder(ctx)
-		if fencer := p.newFencer(client, watcher, parts.Events); fencer != nil {
+		parts.Cluster, parts.Users, parts.Placements, parts.Labels, parts.Events = watcher, watcher, watcher, p.kube, p.kube.Recorder(ctx, "")
+		if fencer = p.newFencer(client, watcher, parts.Events); fencer != nil {
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)
 		}
 	}
 	controller := plugin.NewController(parts)
+	if fencer != nil {
+		fencer.Members = controller.Membership
+	}
 	loops = append(loops, controller.Disks.SweepSteps)
 	if p.kube != nil && p.watch.interval > 0 {
 		loops = append(loops, func(ctx context.Context) { controller.Health.Run(ctx, p.watch.interval) })
@@ -161,11 +165,4 @@ func (p *process) newFencer(client *azure.Client, nodes failover.Cluster, events
 		Client: client, Cluster: nodes, Events: events, Logger: p.log, Metrics: p.controllerMetrics,
 		ReportOnly: p.watch.failover == failoverReport, MaxNodes: p.watch.maxFenced,
 	})
-}
-
-// runSnapshotMetadata serves changed-block tracking beside the real controller.
-// It changes no disk or VM, so it needs no Lease and watches nothing.
-func (p *process) runSnapshotMetadata(ctx context.Context, cloud *config.Config, client *azure.Client) error {
-	parts := plugin.NewController(plugin.Options{Client: client, Cloud: cloud, Logger: p.log})
-	return p.serveCSI(ctx, driver.ServerConfig{Controller: parts.Service, SnapshotMetadataOnly: true}, nil, parts.Close)
 }

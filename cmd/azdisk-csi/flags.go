@@ -19,15 +19,15 @@ import (
 
 // options are the command line.
 type options struct {
-	endpoint, nodeID, driverName string
-	metricsAddress               string
-	showVersion, preStopHook     bool
-	removeTaint                  bool
-	verbosity                    int
-	logFormat                    string
-	tracing                      bool
-	maxProcs                     int
-	customUserAgent, agentSuffix string
+	endpoint, nodeID, driverName         string
+	metricsAddress, secureMetricsAddress string
+	showVersion, preStopHook             bool
+	removeTaint                          bool
+	verbosity                            int
+	logFormat                            string
+	tracing                              bool
+	maxProcs                             int
+	customUserAgent, agentSuffix         string
 
 	kubeconfig string
 	kubeQPS    float64
@@ -61,6 +61,7 @@ func newOptions() *options {
 	fs.StringVar(&o.nodeID, "nodeid", "", "this node's name; without it the plugin is a controller")
 	fs.StringVar(&o.driverName, "drivername", driver.DefaultName, "the name that StorageClasses give as their provisioner")
 	fs.StringVar(&o.metricsAddress, "metrics-address", "", "host:port for /metrics and /healthz; empty turns them off")
+	fs.StringVar(&o.secureMetricsAddress, "secure-metrics-address", "", "host:port for /metrics with each volume's series, over HTTPS, for callers that Kubernetes authorises")
 	fs.Var(sidecarFlags().Lookup("http-endpoint").Value, "http-endpoint", "the sidecars' name for --metrics-address")
 	fs.Var(sidecarFlags().Lookup("metrics-path").Value, "metrics-path", "HTTP path of the metrics")
 	fs.BoolVar(&o.showVersion, "version", false, "print the version and exit")

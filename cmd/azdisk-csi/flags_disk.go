@@ -8,12 +8,13 @@ import (
 
 // diskFlags are the controller's flags for the life cycle of disks and snapshots.
 type diskFlags struct {
-	listVolumes, listSnapshots bool
-	onlineResize               bool
-	waitForSnapshots           bool
-	reportConversions          bool
-	snapshotMetadata           bool
-	snapshotMetadataOnly       bool
+	listVolumes, listSnapshots   bool
+	onlineResize                 bool
+	waitForSnapshots             bool
+	reportConversions            bool
+	snapshotMetadata             bool
+	snapshotMetadataOnly         bool
+	metadataHost, metadataTLSDir string
 }
 
 func (f *diskFlags) register(fs *flag.FlagSet) {
@@ -24,6 +25,8 @@ func (f *diskFlags) register(fs *flag.FlagSet) {
 	fs.BoolVar(&f.reportConversions, "enable-migration-monitor", true, "report a conversion to PremiumV2_LRS with events and a label")
 	fs.BoolVar(&f.snapshotMetadata, "enable-snapshot-metadata", false, "offer changed-block tracking to backup tools; give it to nodes too, which advertise the same")
 	fs.BoolVar(&f.snapshotMetadataOnly, "snapshot-metadata-only", false, "serve changed-block tracking and no controller calls, beside the real controller")
+	fs.StringVar(&f.metadataHost, "snapshot-metadata-host", "", "with --snapshot-metadata-only, make a certificate for this Service's DNS name, and announce both to backup tools")
+	fs.StringVar(&f.metadataTLSDir, "snapshot-metadata-tls-dir", "/tls", "where the sidecar reads that certificate and its key")
 }
 
 func (f *diskFlags) options() diskmanager.Options {

@@ -33,7 +33,12 @@ func (p *process) startLeaderElection(ctx context.Context, takeOver func()) lead
 	l := leadership{active: make(chan struct{}), lost: make(chan struct{}), release: func() { stop(); <-ended }}
 	go func() {
 		defer close(ended)
+		standingBy, stopStandingBy := context.WithCancel(serving)
+		if p.podName != "" {
+			go p.kube.KeepApart(standingBy, p.leaseNamespace, p.podName)
+		}
 		lease, err := p.kube.AcquireLease(serving, p.leaseNamespace, name, host)
+		stopStandingBy()
 		if err != nil {
 			if serving.Err() == nil {
 				p.log.Error("the Lease cannot be had", "error", err)

@@ -86,7 +86,8 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 		Kubeconfig: opts.kubeconfig, QPS: float32(opts.kubeQPS), Burst: opts.kubeBurst,
 		UserAgent: opts.userAgent(), DriverName: opts.driverName, Logger: log,
 	})
-	if errors.Is(err, kube.ErrNoCluster) && !opts.preStopHook && !opts.leaderElection && opts.watch.failover == failoverOff {
+	needsKube := opts.preStopHook || opts.leaderElection || opts.watch.failover != failoverOff || opts.secureMetricsAddress != "" || opts.disks.metadataHost != ""
+	if errors.Is(err, kube.ErrNoCluster) && !needsKube {
 		log.Info("running without Kubernetes", "reason", err)
 	} else if err != nil {
 		return err
@@ -97,11 +98,12 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 
 	log.Info("starting", "version", release.Version(version), "driver", opts.driverName, "node", opts.nodeID)
 	opts.reportInertFlags(log)
-	stopHTTP, err := p.serveHTTP()
-	if err != nil {
+	// Liveness is served until the last call has ended.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	if err := p.serveMetrics(serving); err != nil {
 		return err
 	}
-	defer stopHTTP()
 	if opts.nodeID != "" && !opts.leaderElection {
 		return p.runNode(ctx)
 	}

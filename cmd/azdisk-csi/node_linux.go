@@ -19,7 +19,7 @@ func (p *process) runNode(ctx context.Context) error {
 	if p.kube != nil {
 		options.VM.KubeNode = func(ctx context.Context) (map[string]string, []string, error) { return p.kube.NodeFacts(ctx, p.nodeID) }
 		options.VM.KubeAttachment = func(ctx context.Context, id string) (bool, error) { return p.kube.HasAttachment(ctx, p.nodeID, id) }
-		options.Events, records = p.kube.Recorder(ctx), p.kube
+		options.Events, records = p.kube.Recorder(ctx, p.nodeID), p.kube
 	}
 	node, err := plugin.NewNode(options)
 	if err != nil {

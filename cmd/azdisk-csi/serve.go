@@ -1,20 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/release"
@@ -116,29 +111,4 @@ func (s socket) Close() error {
 		_ = os.Remove(s.path) // The next start removes it otherwise.
 	}
 	return s.UnixListener.Close()
-}
-
-// serveHTTP serves metrics and liveness. A standby controller serves them too.
-func (p *process) serveHTTP() (stop func(), err error) {
-	address := cmp.Or(p.metricsAddress, p.standard.HttpEndpoint)
-	if address == "" {
-		return func() {}, nil
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("--metrics-address or --http-endpoint: %w", err)
-	}
-	mux := http.NewServeMux()
-	// Of a series that both the node and the controller have, the first is served.
-	all := prometheus.Gatherers{p.metrics, p.controllerMetrics, p.calls.GetRegistry()}
-	mux.Handle("GET "+p.standard.MetricsPath, promhttp.HandlerFor(all, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			p.log.Error("metrics are no longer served", "error", err)
-		}
-	}()
-	p.log.Info("serving metrics", "address", listener.Addr().String())
-	return func() { _ = server.Close() }, nil
 }

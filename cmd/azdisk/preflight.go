@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/cli/gather"
 	"github.com/azdisk/azdisk-csi/internal/cli/preflight"
 	"github.com/azdisk/azdisk-csi/internal/cli/render"
 	"github.com/azdisk/azdisk-csi/internal/recording"
@@ -24,7 +24,9 @@ func (a *app) preflightCommand() *cobra.Command {
 		Use:   "preflight",
 		Short: "Check a cluster and its Azure account before the first claim",
 		Long: `Check the cloud configuration, token, permissions, region, SKUs and classes,
-and list what would change in a cluster that runs the upstream driver.
+say who else can use the identity, and list what would change in a cluster that
+runs the upstream driver. With another --driver-name, check that the two drivers
+share no node.
 
 With --live, go on to create, attach, swap, detach and delete two 1 GiB disks,
 and report how Azure behaved and how long each step took. --record saves that
@@ -51,7 +53,11 @@ run's traffic with Azure, with secrets, signed URLs, names and IDs removed.`,
 					a.printer(a.out).Checks(checks)
 					shown = len(checks)
 				}
-				checks = append(checks, a.runTrial(ctx, s, setup.Facts, node, yes, traffic)...)
+				if slices.ContainsFunc(checks, preflight.Check.RulesOutTrial) {
+					checks = append(checks, preflight.Check{Name: "trial", Status: preflight.Unknown, Detail: "it is not run on a pool that another driver may write to"})
+				} else {
+					checks = append(checks, a.runTrial(ctx, s, setup, node, yes, traffic)...)
+				}
 				checks = append(checks, save(traffic.Interactions())...)
 			}
 			has := func(status preflight.Status) bool {
@@ -71,14 +77,14 @@ run's traffic with Azure, with secrets, signed URLs, names and IDs removed.`,
 	return cmd
 }
 
-func (a *app) runTrial(ctx context.Context, s *session, f *facts.Facts, node string, yes bool, traffic *recording.Recorder) []preflight.Check {
-	trial, err := preflight.NewTrial(s.Sources, f, node, traffic)
+func (a *app) runTrial(ctx context.Context, s *session, setup *gather.Setup, node string, yes bool, traffic *recording.Recorder) []preflight.Check {
+	trial, err := preflight.NewTrial(s.Sources, setup, node, traffic)
 	if err != nil {
 		return []preflight.Check{{Name: "trial", Status: preflight.Fail, Detail: err.Error()}}
 	}
 	a.printer(a.errOut).Say("The live trial creates the 1 GiB disks %s and %s in resource group %s, attaches them to node %s, detaches them and deletes them. "+
 		"They are never mounted. If the role allows, two of its writes update the VM's whole list of data disks, and repeat the other disks as they are.",
-		trial.Disks[0].Name, trial.Disks[1].Name, f.Home.Name, trial.Node.Name)
+		trial.Disks[0].Name, trial.Disks[1].Name, setup.Home.Name, trial.Node.Name)
 	if !yes && !a.confirm(ctx, "Run it?") {
 		return []preflight.Check{{Name: "trial", Status: preflight.Unknown, Detail: "it was not confirmed"}}
 	}

@@ -4,19 +4,19 @@
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: azdisk-controller
-  namespace: kube-system
+  name: "azdisk-controller"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      app.kubernetes.io/name: azdisk
-      app.kubernetes.io/instance: azdisk
+      app.kubernetes.io/name: "azdisk"
+      app.kubernetes.io/instance: "azdisk"
       app.kubernetes.io/component: controller
 
 ---
@@ -24,31 +24,33 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: csi-azuredisk-controller-sa
-  namespace: kube-system
+  name: "csi-azuredisk-controller-sa"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: controller
     app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 ---
 # Source: azdisk/templates/node-rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: azdisk-node
-  namespace: kube-system
+  name: "azdisk-node"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 ---
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: azdisk-controller
+  name: "azdisk-controller"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: controller
     app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list]}
@@ -67,10 +69,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: azdisk-node
+  name: "azdisk-node"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: node
     app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # For the attach limit and the pre-stop hook.
@@ -86,62 +89,67 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: azdisk-controller
+  name: "azdisk-controller"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: controller
     app.kubernetes.io/instance: azdisk
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: azdisk-controller}
+    app.kubernetes.io/name: azdisk
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "azdisk-controller"}
 subjects:
-  - {kind: ServiceAccount, name: csi-azuredisk-controller-sa, namespace: kube-system}
+  - {kind: ServiceAccount, name: "csi-azuredisk-controller-sa", namespace: "kube-system"}
 ---
 # Source: azdisk/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: azdisk-node
+  name: "azdisk-node"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: node
     app.kubernetes.io/instance: azdisk
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: azdisk-node}
+    app.kubernetes.io/name: azdisk
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "azdisk-node"}
 subjects:
-  - {kind: ServiceAccount, name: azdisk-node, namespace: kube-system}
+  - {kind: ServiceAccount, name: "azdisk-node", namespace: "kube-system"}
 ---
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: azdisk-controller
-  namespace: kube-system
+  name: "azdisk-controller"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 rules:
   # A controller of an earlier release renews by patch, and still runs during an upgrade.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+  # A standby that shares a node with another replica deletes its own pod, once another node can take it.
+  - {apiGroups: [""], resources: [pods], resourceNames: ["azdisk-controller-0","azdisk-controller-1"], verbs: [delete]}
 ---
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: azdisk-cloud-config
-  namespace: kube-system
+  name: "azdisk-cloud-config"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: cloud-config
     app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: ["azure-cloud-provider"], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: ["azure-cloud-provider"]}
 ---
 # Source: azdisk/templates/node-rbac.yaml
-# Events about a Node belong in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: azdisk-node-events
-  namespace: default
+  name: "azdisk-node-events"
+  namespace: "default"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: node
     app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
@@ -149,91 +157,95 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: azdisk-controller
-  namespace: kube-system
+  name: "azdisk-controller"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: controller
     app.kubernetes.io/instance: azdisk
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: azdisk-controller}
+    app.kubernetes.io/name: azdisk
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "azdisk-controller"}
 subjects:
-  - {kind: ServiceAccount, name: csi-azuredisk-controller-sa, namespace: kube-system}
+  - {kind: ServiceAccount, name: "csi-azuredisk-controller-sa", namespace: "kube-system"}
 ---
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: azdisk-cloud-config
-  namespace: kube-system
+  name: "azdisk-cloud-config"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: cloud-config
     app.kubernetes.io/instance: azdisk
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: azdisk-cloud-config}
+    app.kubernetes.io/name: azdisk
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "azdisk-cloud-config"}
 subjects:
-  - {kind: ServiceAccount, name: csi-azuredisk-controller-sa, namespace: kube-system}
+  - {kind: ServiceAccount, name: "csi-azuredisk-controller-sa", namespace: "kube-system"}
 
 ---
 # Source: azdisk/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: azdisk-node-events
-  namespace: default
+  name: "azdisk-node-events"
+  namespace: "default"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: node
     app.kubernetes.io/instance: azdisk
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: azdisk-node-events}
+    app.kubernetes.io/name: azdisk
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "azdisk-node-events"}
 subjects:
-  - {kind: ServiceAccount, name: azdisk-node, namespace: kube-system}
+  - {kind: ServiceAccount, name: "azdisk-node", namespace: "kube-system"}
 
 ---
 # Source: azdisk/templates/controller.yaml
 apiVersion: v1
 kind: Service
 metadata:
-  name: azdisk-controller
-  namespace: kube-system
+  name: "azdisk-controller"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 spec:
   clusterIP: None
   selector:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: "azdisk"
+    app.kubernetes.io/instance: "azdisk"
     app.kubernetes.io/component: controller
   ports:
-    - {name: metrics, port: 29604, targetPort: metrics}
+    - {name: metrics, port: 29604}
 ---
 # Source: azdisk/templates/node.yaml
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: azdisk-node
-  namespace: kube-system
+  name: "azdisk-node"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 spec:
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
   selector:
     matchLabels:
-      app.kubernetes.io/name: azdisk
-      app.kubernetes.io/instance: azdisk
+      app.kubernetes.io/name: "azdisk"
+      app.kubernetes.io/instance: "azdisk"
       app.kubernetes.io/component: node
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: azdisk
-        app.kubernetes.io/instance: azdisk
         app.kubernetes.io/component: node
+        app.kubernetes.io/instance: azdisk
+        app.kubernetes.io/name: azdisk
       annotations:
         kubectl.kubernetes.io/default-container: azdisk
     spec:
-      serviceAccountName: azdisk-node
+      serviceAccountName: "azdisk-node"
+      automountServiceAccountToken: true
       # Instance metadata may be closed to pod networks.
       hostNetwork: true
       hostPID: false
@@ -241,8 +253,6 @@ spec:
       priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: linux
-      tolerations:
-        - operator: Exists
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -252,25 +262,16 @@ spec:
                 operator: NotIn
                 values:
                 - virtual-kubelet
-      securityContext:
-        runAsUser: 0
+      tolerations: [{"operator":"Exists"}]
+      securityContext: {"runAsUser":0}
       # As a native sidecar it outlasts the plugin. Once it stops, the kubelet can unmount nothing.
       initContainers:
         - name: registrar
           restartPolicy: Always
-          image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
+          image: "registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0"
           imagePullPolicy: IfNotPresent
-          resources:
-            limits:
-              memory: 128Mi
-            requests:
-              cpu: 5m
-              memory: 32Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          resources: {"limits":{"memory":"128Mi"},"requests":{"cpu":"5m","memory":"32Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
           args:
             - --csi-address=/csi/csi.sock
             - --v=2
@@ -286,13 +287,14 @@ spec:
             - {name: registration, mountPath: /registration}
       containers:
         - name: azdisk
-          image: localhost/azdisk-csi:dev
+          image: "localhost/azdisk-csi:dev"
           imagePullPolicy: IfNotPresent
           args:
             - --endpoint=unix:///csi/csi.sock
             - --drivername=disk.csi.azure.com
             - --v=2
             - --metrics-address=:29605
+            - --secure-metrics-address=:29615
             - --nodeid=$(KUBE_NODE_NAME)
             - --cloud-config-secret-name=
             - --volume-attach-limit=-1
@@ -301,9 +303,13 @@ spec:
             - --enable-perf-optimization
             - --health-check-interval=30s
           env:
-            - {name: KUBE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - name: KUBE_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
           ports:
             - {name: metrics, containerPort: 29605}
+            - {name: secure-metrics, containerPort: 29615}
           lifecycle:
             preStop:
               exec:
@@ -317,31 +323,18 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources:
-            requests:
-              cpu: 10m
-              memory: 48Mi
-          securityContext:
-            privileged: true
+          resources: {"requests":{"cpu":"10m","memory":"48Mi"}}
+          securityContext: {"privileged":true}
           volumeMounts:
             - {name: socket, mountPath: /csi}
             - {name: plugins, mountPath: /var/lib/kubelet/plugins, mountPropagation: Bidirectional}
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
         - name: liveness-probe
-          image: registry.k8s.io/sig-storage/livenessprobe:v2.19.0
+          image: "registry.k8s.io/sig-storage/livenessprobe:v2.19.0"
           imagePullPolicy: IfNotPresent
-          resources:
-            limits:
-              memory: 128Mi
-            requests:
-              cpu: 5m
-              memory: 32Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          resources: {"limits":{"memory":"128Mi"},"requests":{"cpu":"5m","memory":"32Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
           args:
             - --csi-address=/csi/csi.sock
             - --v=2
@@ -360,120 +353,93 @@ spec:
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: azdisk-controller
-  namespace: kube-system
+  name: "azdisk-controller"
+  namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: azdisk
-    app.kubernetes.io/instance: azdisk
     app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 spec:
   replicas: 2
   serviceName: azdisk-controller
   podManagementPolicy: Parallel
   selector:
     matchLabels:
-      app.kubernetes.io/name: azdisk
-      app.kubernetes.io/instance: azdisk
+      app.kubernetes.io/name: "azdisk"
+      app.kubernetes.io/instance: "azdisk"
       app.kubernetes.io/component: controller
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: azdisk
-        app.kubernetes.io/instance: azdisk
         app.kubernetes.io/component: controller
+        app.kubernetes.io/instance: azdisk
+        app.kubernetes.io/name: azdisk
       annotations:
         kubectl.kubernetes.io/default-container: azdisk
     spec:
-      serviceAccountName: csi-azuredisk-controller-sa
-      hostNetwork: true
+      serviceAccountName: "csi-azuredisk-controller-sa"
+      automountServiceAccountToken: true
+      hostNetwork: false
       priorityClassName: "system-cluster-critical"
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
-        # The controller does not need the node plugin.
+        # It does not need the node plugin.
         - {key: disk.csi.azure.com/agent-not-ready, operator: Exists}
         - key: CriticalAddonsOnly
           operator: Exists
-        - effect: NoSchedule
-          key: node-role.kubernetes.io/control-plane
-          operator: Exists
+      securityContext: {"runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
+      volumes:
+        - {name: socket, emptyDir: {}}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: azdisk
-              app.kubernetes.io/instance: azdisk
-              app.kubernetes.io/component: controller
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: azdisk
-              app.kubernetes.io/instance: azdisk
-              app.kubernetes.io/component: controller
-      securityContext:
-        runAsUser: 0
+        - {"labelSelector":{"matchLabels":{"app.kubernetes.io/component":"controller","app.kubernetes.io/instance":"azdisk","app.kubernetes.io/name":"azdisk"}},"maxSkew":1,"nodeTaintsPolicy":"Honor","topologyKey":"kubernetes.io/hostname","whenUnsatisfiable":"DoNotSchedule"}
+        - {"labelSelector":{"matchLabels":{"app.kubernetes.io/component":"controller","app.kubernetes.io/instance":"azdisk","app.kubernetes.io/name":"azdisk"}},"maxSkew":1,"topologyKey":"topology.kubernetes.io/zone","whenUnsatisfiable":"ScheduleAnyway"}
       containers:
         - name: azdisk
-          image: localhost/azdisk-csi:dev
+          image: "localhost/azdisk-csi:dev"
           imagePullPolicy: IfNotPresent
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"20m","memory":"64Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+          volumeMounts:
+            - mountPath: /csi
+              name: socket
           args:
             - --endpoint=unix:///csi/csi.sock
             - --drivername=disk.csi.azure.com
             - --v=2
-            - --metrics-address=:29604
-            - --leader-election
-            - --leader-election-namespace=kube-system
-            - --leader-election-pod=$(POD_NAME)
             - --cloud-config-secret-name=azure-cloud-provider
             - --cloud-config-secret-namespace=kube-system
             - --allow-empty-cloud-config=false
+            - --metrics-address=:29604
+            - --secure-metrics-address=:29614
+            - --leader-election
+            - --leader-election-namespace=kube-system
+            - --leader-election-pod=$(POD_NAME)
             - --health-check-interval=30s
-          env:
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: AZURE_CREDENTIAL_FILE, value: "/etc/kubernetes/azure.json"}
           ports:
             - {name: metrics, containerPort: 29604}
+            - {name: secure-metrics, containerPort: 29614}
           # Neither depends on Azure, and a standby passes both.
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: 29604}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: 29604}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources:
-            limits:
-              memory: 512Mi
-            requests:
-              cpu: 20m
-              memory: 64Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
-          volumeMounts:
-            - {name: socket, mountPath: /csi}
-            - {name: cloud-config, mountPath: "/etc/kubernetes", readOnly: true}
         # The sidecars elect no leaders of their own: a standby's plugin keeps them waiting.
         - name: provisioner
-          image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+          image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
           imagePullPolicy: IfNotPresent
-          resources:
-            requests:
-              cpu: 10m
-              memory: 80Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          resources: {"requests":{"cpu":"10m","memory":"80Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
           args:
             - --csi-address=/csi/csi.sock
             - --v=2
@@ -485,17 +451,10 @@ spec:
             - --kube-api-burst=100
           volumeMounts: [{name: socket, mountPath: /csi}]
         - name: attacher
-          image: registry.k8s.io/sig-storage/csi-attacher:v4.12.0
+          image: "registry.k8s.io/sig-storage/csi-attacher:v4.12.0"
           imagePullPolicy: IfNotPresent
-          resources:
-            requests:
-              cpu: 10m
-              memory: 64Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
           args:
             - --csi-address=/csi/csi.sock
             - --v=2
@@ -505,17 +464,10 @@ spec:
             - --kube-api-burst=400
           volumeMounts: [{name: socket, mountPath: /csi}]
         - name: resizer
-          image: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+          image: "registry.k8s.io/sig-storage/csi-resizer:v2.3.1"
           imagePullPolicy: IfNotPresent
-          resources:
-            requests:
-              cpu: 10m
-              memory: 64Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
           args:
             - --csi-address=/csi/csi.sock
             - --v=2
@@ -523,17 +475,10 @@ spec:
             - --handle-volume-inuse-error=false
           volumeMounts: [{name: socket, mountPath: /csi}]
         - name: snapshotter
-          image: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
+          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.0"
           imagePullPolicy: IfNotPresent
-          resources:
-            requests:
-              cpu: 10m
-              memory: 64Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"seccompProfile":{"type":"RuntimeDefault"}}
           args:
             - --csi-address=/csi/csi.sock
             - --v=2
@@ -544,20 +489,111 @@ spec:
             - --kube-api-burst=100
             - --feature-gates=CSIVolumeGroupSnapshot=false
           volumeMounts: [{name: socket, mountPath: /csi}]
-      volumes:
-        - {name: socket, emptyDir: {}}
-        - {name: cloud-config, hostPath: {path: "/etc/kubernetes", type: DirectoryOrCreate}}
 ---
 # Source: azdisk/templates/csidriver.yaml
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
-  name: disk.csi.azure.com
+  name: "disk.csi.azure.com"
   labels:
-    app.kubernetes.io/name: azdisk
+    app.kubernetes.io/component: driver
     app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
 spec:
   attachRequired: true
   podInfoOnMount: false
   fsGroupPolicy: File
   nodeAllocatableUpdatePeriodSeconds: 600
+
+---
+# Source: azdisk/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "azdisk-own-nodes"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: is-node-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:azdisk-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+  validations:
+    - message: a node plugin may change only its own Node
+      reason: Forbidden
+      expression: object.metadata.name == variables.node
+    - message: a node plugin may only remove its startup taint
+      reason: Forbidden
+      expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.spec.?unschedulable == oldObject.spec.?unschedulable &&
+        object.spec.?providerID == oldObject.spec.?providerID &&
+        object.spec.?podCIDRs == oldObject.spec.?podCIDRs &&
+        object.spec.?configSource == oldObject.spec.?configSource &&
+        object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(t, t.key != 'disk.csi.azure.com/agent-not-ready')
+---
+# Source: azdisk/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "azdisk-own-events"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events]}
+  matchConditions:
+    - name: is-node-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:azdisk-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+  validations:
+    - message: a node plugin may write only events from its own node, about that node or a volume
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && object.?source.?host.orValue('') == variables.node &&
+        (oldObject == null || oldObject.?source.?host.orValue('') == variables.node) &&
+        (object.involvedObject.kind in ['PersistentVolume', 'PersistentVolumeClaim'] ||
+        object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node)
+---
+# Source: azdisk/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "azdisk-own-nodes"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
+spec:
+  policyName: azdisk-own-nodes
+  validationActions: [Deny]
+---
+# Source: azdisk/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "azdisk-own-events"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
+spec:
+  policyName: azdisk-own-events
+  validationActions: [Deny]

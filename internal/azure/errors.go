@@ -43,14 +43,22 @@ type Error struct {
 	wrapped  error
 }
 
+// lackingRight finds the principal, the action and the scope in both of Azure's wordings of a denial.
+var lackingRight = regexp.MustCompile(`object id '([^']+)'.* does not have \w+ to perform action\S* '([^']+)' (?:over scope|on the linked scope\S*) '([^']+)'`)
+
 func (e *Error) Error() string {
 	var text strings.Builder
+	message, lacking := e.Message, lackingRight.FindStringSubmatch(e.Message)
+	denied := e.Cause == CauseDenied || e.Cause == CauseLinkedDenied
 	switch {
 	case e.Cause == CauseNoReply:
 		fmt.Fprintf(&text, "no answer from Azure to %s", e.Call)
 	case e.Cause == CauseThrottled:
 		fmt.Fprintf(&text, "Azure is throttling %s for %v", e.Call, e.RetryAfter.Round(time.Second))
-	case e.Cause == CauseDenied || e.Cause == CauseLinkedDenied:
+	case denied && lacking != nil:
+		fmt.Fprintf(&text, "Azure denied %s to %s (object %s); grant it %s on %s", e.Call, e.identity, lacking[1], lacking[2], lacking[3])
+		message = "" // It says no more than that, at three times the length.
+	case denied:
 		fmt.Fprintf(&text, "Azure denied %s on %s to %s; grant it the action that Azure names", e.Call, e.resource, e.identity)
 	case e.Cause == CauseDenyAssignment:
 		fmt.Fprintf(&text, "a deny assignment forbids %s on %s, and no role overrides it; have its owner lift it "+
@@ -62,7 +70,7 @@ func (e *Error) Error() string {
 	default:
 		fmt.Fprintf(&text, "Azure refused %s", e.Call)
 	}
-	for _, part := range []string{e.Code, e.Message} {
+	for _, part := range []string{e.Code, message} {
 		if part != "" {
 			text.WriteString(": " + part)
 		}
@@ -257,8 +265,5 @@ func presentable(text string) string {
 	const limit = 1500
 	text = urlQuery.ReplaceAllString(text, "$1?[hidden]")
 	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
-	if len(text) > limit {
-		text = strings.ToValidUTF8(text[:limit], "") + "..."
-	}
-	return text
+	return fault.Shorten(text, limit)
 }

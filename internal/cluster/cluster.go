@@ -21,6 +21,8 @@ type Node struct {
 	// HasVolumes means that the node has, or waits for, a volume of this driver.
 	HasVolumes bool
 	Fence      Fence
+	// ShutDown means that the cloud controller has found its VM off. It is a hint, and may be old.
+	ShutDown bool
 }
 
 // Claim is a LUN that a recorded attachment tells a node to use.

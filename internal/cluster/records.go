@@ -10,10 +10,10 @@ const (
 	FencedByOthers
 )
 
-// Leftovers is what ties a fenced node to this driver's volumes.
+// Leftovers is what ties a fenced node to its volumes.
 type Leftovers struct {
 	NodeReady bool
-	// Attachments counts the attachment records, finished or not.
+	// Attachments counts those of every driver that the fence is to end, finished or not.
 	Attachments int
 	// LeavingInUse are the volumes that are to be detached although the node reports using them.
 	LeavingInUse []string
@@ -39,8 +39,9 @@ type Limits struct {
 
 // Placement is an attachment that is finished, and whose end nobody has asked for.
 type Placement struct {
-	Node string
-	LUN  int
+	// NodeID is the node's name in CSI calls, if that is known.
+	Node, NodeID string
+	LUN          int
 	// Version changes whenever the record does.
 	Version string
 }

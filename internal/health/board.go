@@ -22,10 +22,13 @@ const (
 	MetricLastCheck = "azdisk_health_last_check_timestamp_seconds"
 )
 
+// VolumeIDLabel marks a series as being about one volume, and so as not for everyone.
+const VolumeIDLabel = "volume_id"
+
 // VolumeLabels are the labels of every metric about one volume, in the order of LabelValues.
 // A plain "namespace" would clash with the label that Prometheus gives the plugin's own pod.
 func VolumeLabels(more ...string) []string {
-	return append([]string{"volume_id", "persistentvolume", "claim_namespace", "persistentvolumeclaim", "node"}, more...)
+	return append([]string{VolumeIDLabel, "persistentvolume", "claim_namespace", "persistentvolumeclaim", "node"}, more...)
 }
 
 // LabelValues goes with VolumeLabels.

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
@@ -53,6 +54,9 @@ type API struct {
 	DaemonSets       Resource[appsv1.DaemonSet]
 	SnapshotClasses  Resource[unstructured.Unstructured]
 	SnapshotContents Resource[unstructured.Unstructured]
+
+	reviews authorizationclient.AuthorizationV1Interface
+	custom  dynamic.Interface
 }
 
 // NewAPI makes no request. All resources share the config's QPS and Burst, and timeout bounds each request about one object.
@@ -71,7 +75,8 @@ func NewAPI(config *rest.Config, timeout time.Duration) (API, error) {
 	storage, storageErr := storageclient.NewForConfigAndClient(config, connection)
 	apps, appsErr := appsclient.NewForConfigAndClient(config, connection)
 	custom, customErr := dynamic.NewForConfigAndClient(config, connection)
-	if err := cmp.Or(coreErr, storageErr, appsErr, customErr); err != nil {
+	reviews, reviewsErr := authorizationclient.NewForConfigAndClient(config, connection)
+	if err := cmp.Or(coreErr, storageErr, appsErr, customErr, reviewsErr); err != nil {
 		return API{}, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
 	snapshots := func(plural string) Resource[unstructured.Unstructured] {
@@ -94,6 +99,7 @@ func NewAPI(config *rest.Config, timeout time.Duration) (API, error) {
 		DaemonSets:       namespaced("daemonsets", timeout, apps.DaemonSets),
 		SnapshotClasses:  snapshots("volumesnapshotclasses"),
 		SnapshotContents: snapshots("volumesnapshotcontents"),
+		reviews:          reviews, custom: custom,
 	}
 	api.Nodes.pageSize = nodePageSize
 	return api, nil
@@ -124,6 +130,7 @@ type objectClient[O any] interface {
 	Get(context.Context, string, metav1.GetOptions) (*O, error)
 	Create(context.Context, *O, metav1.CreateOptions) (*O, error)
 	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (*O, error)
+	Delete(context.Context, string, metav1.DeleteOptions) error
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
@@ -162,6 +169,10 @@ func (c customClient) Get(ctx context.Context, name string, opts metav1.GetOptio
 
 func (c customClient) Create(ctx context.Context, o *unstructured.Unstructured, opts metav1.CreateOptions) (*unstructured.Unstructured, error) {
 	return c.ResourceInterface.Create(ctx, o, opts)
+}
+
+func (c customClient) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
+	return c.ResourceInterface.Delete(ctx, name, opts)
 }
 
 // In narrows a resource to a namespace. The empty one stands for all.
@@ -249,6 +260,27 @@ func (r Resource[O]) create(ctx context.Context, object *O) error {
 	defer cancel()
 	_, err := r.client(r.Namespace).Create(ctx, object, metav1.CreateOptions{})
 	return r.explain("create", "", err)
+}
+
+// Rehearse asks whether the API would admit an object, and stores nothing.
+func (r Resource[O]) Rehearse(ctx context.Context, object *O) error {
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	_, err := r.client(r.Namespace).Create(ctx, object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return r.explain("create", "", err)
+}
+
+// delete deletes this very object, and succeeds if it has gone or been replaced. A nil grace period is the object's own.
+func (r Resource[O]) delete(ctx context.Context, object metav1.Object, graceSeconds *int64) error {
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	err := r.client(object.GetNamespace()).Delete(ctx, object.GetName(), metav1.DeleteOptions{
+		GracePeriodSeconds: graceSeconds, Preconditions: metav1.NewUIDPreconditions(string(object.GetUID())),
+	})
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return r.explain("delete", object.GetName(), err)
 }
 
 func (s Scope) explain(verb, name string, err error) error {

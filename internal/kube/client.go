@@ -51,8 +51,10 @@ type Client struct {
 	// answer its reads, or starve its own Lease. Each informer has one request in flight at most.
 	watched API
 	leases  coordinationclient.LeasesGetter
-	driver  string
-	log     *slog.Logger
+	// anonymous has none of our credentials, for asking about other people's.
+	anonymous API
+	driver    string
+	log       *slog.Logger
 }
 
 // Connect prepares a client. It makes no request.
@@ -72,6 +74,11 @@ func NewClient(config *rest.Config, opts Options) (_ *Client, err error) {
 
 	c := &Client{driver: opts.DriverName, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}
 	if c.api, err = NewAPI(config, requestTimeout); err != nil {
+		return nil, err
+	}
+	anonymous := rest.AnonymousClientConfig(config)
+	anonymous.Transport, anonymous.QPS, anonymous.Burst = config.Transport, reviewQPS, reviewBurst
+	if c.anonymous, err = NewAPI(anonymous, requestTimeout); err != nil {
 		return nil, err
 	}
 	config.QPS, config.ContentType = -1, runtime.ContentTypeJSON

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 )
@@ -39,12 +41,15 @@ func isFenceOf(t corev1.Taint, driver string) bool {
 	return t.Key == OutOfServiceTaint && t.Value == driver
 }
 
+func (c *Client) fenceTaint() corev1.Taint {
+	return corev1.Taint{Key: OutOfServiceTaint, Value: c.driver, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())}
+}
+
 // Fence taints a node, unless it is by now ready, fenced or another machine.
 func (w *Watcher) Fence(ctx context.Context, judged cluster.Node, why string) (fenced bool, err error) {
 	c := w.client
 	return c.changeTaints(ctx, judged.Name, why, func(now cluster.Node, taints []corev1.Taint) ([]corev1.Taint, bool) {
-		ours := corev1.Taint{Key: OutOfServiceTaint, Value: c.driver, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())}
-		return append(taints, ours), !now.Ready && now.Fence == cluster.Unfenced && now.ProviderID == judged.ProviderID
+		return append(taints, c.fenceTaint()), !now.Ready && now.Fence == cluster.Unfenced && now.ProviderID == judged.ProviderID
 	})
 }
 
@@ -90,7 +95,7 @@ func (w *Watcher) FenceOf(ctx context.Context, name string) (cluster.Fence, erro
 // Leftovers reads the API, not the cache: its answer may justify a detach.
 func (w *Watcher) Leftovers(ctx context.Context, node string) (cluster.Leftovers, error) {
 	c := w.client
-	onNode, err := c.attachmentsOn(ctx, node)
+	onNode, err := c.allAttachmentsOn(ctx, node)
 	if err != nil {
 		return cluster.Leftovers{}, err
 	}
@@ -98,10 +103,17 @@ func (w *Watcher) Leftovers(ctx context.Context, node string) (cluster.Leftovers
 	if err != nil {
 		return cluster.Leftovers{}, err
 	}
-	left := cluster.Leftovers{NodeReady: NodeOf(live, c.driver).Ready, Attachments: len(onNode)}
+	staying, err := c.volumesThatStay(ctx, node)
+	if err != nil {
+		return cluster.Leftovers{}, err
+	}
+	left := cluster.Leftovers{NodeReady: NodeOf(live, c.driver).Ready}
 	inUse := handlesOf(VolumesInUse(live), c.driver) // Only the node's own word counts here, not the control plane's.
 	for _, a := range onNode {
-		if a.DeletionTimestamp == nil || len(inUse) == 0 {
+		if a.DeletionTimestamp != nil || !staying[ptr.Deref(a.Spec.Source.PersistentVolumeName, "")] {
+			left.Attachments++
+		}
+		if a.Spec.Attacher != c.driver || a.DeletionTimestamp == nil || len(inUse) == 0 {
 			continue
 		}
 		id, err := c.handleAttachedBy(ctx, a)
@@ -115,10 +127,94 @@ func (w *Watcher) Leftovers(ctx context.Context, node string) (cluster.Leftovers
 	return left, nil
 }
 
-// attachmentsOn lists every attachment, since they cannot be selected by node.
-func (c *Client) attachmentsOn(ctx context.Context, node string) (onNode []*storagev1.VolumeAttachment, err error) {
+// volumesThatStay names the PersistentVolumes of a node's pods that tolerate the fence. Nothing will detach those.
+func (c *Client) volumesThatStay(ctx context.Context, node string) (map[string]bool, error) {
+	pods, err := c.podsOn(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	fence, staying := c.fenceTaint(), map[string]bool{}
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil || !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.TolerationSeconds == nil && t.ToleratesTaint(c.libraryLog(), &fence, false)
+		}) {
+			continue
+		}
+		for _, name := range ClaimsOf(pod) {
+			claim, err := c.api.Claims.In(pod.Namespace).Get(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			if claim != nil && claim.Spec.VolumeName != "" {
+				staying[claim.Spec.VolumeName] = true
+			}
+		}
+	}
+	return staying, nil
+}
+
+func (c *Client) podsOn(ctx context.Context, node string) (pods []*corev1.Pod, err error) {
+	err = c.api.Pods.Where("spec.nodeName="+node).List(ctx, func(pod *corev1.Pod) {
+		if pod.Spec.NodeName == node {
+			pods = append(pods, pod)
+		}
+	})
+	return pods, err
+}
+
+// Departed returns the nodes that have attachments whose end nobody has asked for, and no Node, from the caches.
+func (w *Watcher) Departed(ctx context.Context) (names []string, _ error) {
+	if err := cmp.Or(w.nodes.ready(ctx), w.claims.ready(ctx)); err != nil {
+		return nil, err
+	}
+	for _, name := range w.claims.nodeNames() {
+		if w.nodes.named(name) == nil && slices.ContainsFunc(w.claims.onNode(name), func(c *claim) bool { return c.node == name && !c.leaving }) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// Vacate deletes the attachments of a Node that no longer exists. Kubernetes would wait six minutes for that
+// node to unmount them. Pods with volumes go first, as they would within a minute, or it would attach again.
+func (w *Watcher) Vacate(ctx context.Context, node string) (vacated bool, _ error) {
+	c := w.client
+	attachments, err := c.attachmentsOn(ctx, node)
+	if err != nil {
+		return false, err
+	}
+	pods, err := c.podsOn(ctx, node)
+	if err != nil {
+		return false, err
+	}
+	// Read last, so that nothing above can belong to a new node of this name.
+	if live, err := c.api.Nodes.Get(ctx, node); live != nil || err != nil {
+		return false, err
+	}
+	for _, pod := range pods {
+		if len(ClaimsOf(pod)) > 0 || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.AzureDisk != nil }) {
+			if err := c.api.Pods.delete(ctx, pod, new(int64(0))); err != nil {
+				return false, err
+			}
+		}
+	}
+	for _, a := range attachments {
+		if err := c.api.Attachments.delete(ctx, a, nil); err != nil {
+			return false, err
+		}
+	}
+	return len(attachments) > 0, nil
+}
+
+func (c *Client) attachmentsOn(ctx context.Context, node string) ([]*storagev1.VolumeAttachment, error) {
+	all, err := c.allAttachmentsOn(ctx, node)
+	return slices.DeleteFunc(all, func(a *storagev1.VolumeAttachment) bool { return a.Spec.Attacher != c.driver }), err
+}
+
+// allAttachmentsOn lists every attachment, since they cannot be selected by node.
+func (c *Client) allAttachmentsOn(ctx context.Context, node string) (onNode []*storagev1.VolumeAttachment, err error) {
 	err = c.api.Attachments.List(ctx, func(a *storagev1.VolumeAttachment) {
-		if a.Spec.Attacher == c.driver && a.Spec.NodeName == node {
+		if a.Spec.NodeName == node {
 			onNode = append(onNode, new(*a)) // A copy lets the page go.
 		}
 	})

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -83,7 +84,7 @@ func TestANodeThatHasChangedOrIsFencedByOthersIsLeftAlone(t *testing.T) {
 }
 
 func TestLeftoversGoByWhatTheKubeletReports(t *testing.T) {
-	api, node := fakekube.New(fakekube.Options{}), tainted()
+	api, node := fakekube.New(fakekube.Options{Full: true}), tainted()
 	const prefix = "kubernetes.io/csi/" + fakekube.Driver + "^"
 	busy, idle, staying := fakekube.Volume("busy", "/busy"), fakekube.Volume("idle", "/idle"), fakekube.Volume("staying", "/staying")
 	node.Status.VolumesInUse = []corev1.UniqueVolumeName{prefix + "/BUSY", prefix + "/staying"}
@@ -93,5 +94,50 @@ func TestLeftoversGoByWhatTheKubeletReports(t *testing.T) {
 	got, err := connect(t, api, nil).Watch(t.Context()).Leftovers(t.Context(), "n1")
 	if diff := cmp.Diff(cluster.Leftovers{NodeReady: true, Attachments: 3, LeavingInUse: []string{"/busy"}}, got); diff != "" || err != nil {
 		t.Error(diff, err)
+	}
+}
+
+func TestLeftoversCountEveryDriversVolumesButThoseThatStay(t *testing.T) {
+	api, foreign := fakekube.New(fakekube.Options{Full: true}), fakekube.Volume("foreign", "/foreign")
+	foreign.Spec.CSI.Driver = "other.example.com"
+	pod := fakekube.Pod(foreign, "n1", corev1.PodRunning)
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: foreign.Spec.ClaimRef.Name}}
+	claim.Spec.VolumeName = foreign.Name
+	api.Put(tainted(), foreign, claim, attached(foreign, "n1", "0"))
+	watcher := connect(t, api, nil).Watch(t.Context())
+	for _, c := range []struct {
+		toleration corev1.Toleration
+		want       int
+	}{
+		{corev1.Toleration{Key: "other", Operator: corev1.TolerationOpExists}, 1},
+		{corev1.Toleration{Operator: corev1.TolerationOpExists, TolerationSeconds: new(int64(60))}, 1},
+		{corev1.Toleration{Operator: corev1.TolerationOpExists}, 0},
+	} {
+		pod.Spec.Tolerations = []corev1.Toleration{c.toleration}
+		api.Put(pod)
+		if got, err := watcher.Leftovers(t.Context(), "n1"); got.Attachments != c.want || err != nil {
+			t.Errorf("with %+v: %+v, %v", c.toleration, got, err)
+		}
+	}
+}
+
+func TestOnlyADeletedNodeIsVacated(t *testing.T) {
+	api, node := fakekube.New(fakekube.Options{Full: true}), tainted()
+	here, there := fakekube.Volume("here", "/here"), fakekube.Volume("there", "/there")
+	api.Put(node, fakekube.Node("n2", "", ""), here, there, attached(here, "n1", "0"), attached(there, "n2", "0"),
+		fakekube.Pod(here, "n1", corev1.PodRunning), fakekube.Pod(there, "n2", corev1.PodRunning))
+	watcher := connect(t, api, nil).Watch(t.Context())
+	if vacated, err := watcher.Vacate(t.Context(), "n1"); vacated || err != nil || len(fakekube.List[corev1.Pod](api)) != 2 {
+		t.Fatal("a Node that exists:", vacated, err)
+	}
+	api.Delete(node)
+	eventually(t, "n1 has departed", func() bool {
+		names, _ := watcher.Departed(t.Context())
+		return slices.Equal(names, []string{"n1"})
+	})
+	vacated, err := watcher.Vacate(t.Context(), "n1")
+	pods, attachments := fakekube.List[corev1.Pod](api), fakekube.List[storagev1.VolumeAttachment](api)
+	if !vacated || err != nil || len(pods) != 1 || pods[0].Spec.NodeName != "n2" || len(attachments) != 1 || attachments[0].Spec.NodeName != "n2" {
+		t.Errorf("%t, %v: left are %v and %v", vacated, err, pods, attachments)
 	}
 }

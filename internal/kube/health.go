@@ -47,7 +47,7 @@ func (w *Watcher) PlacedVolumes(ctx context.Context) ([]cluster.PlacedVolume, er
 		if key == "" {
 			index, key = inline, w.volumeOf(ctx, c)
 		}
-		index[key] = append(index[key], cluster.Placement{Node: c.node, LUN: c.lun, Version: c.version})
+		index[key] = append(index[key], cluster.Placement{Node: c.node, NodeID: c.nodeID, LUN: c.lun, Version: c.version})
 	}
 	volumes := w.volumes().all()
 	placed := make([]cluster.PlacedVolume, 0, len(volumes)+len(inline))

@@ -23,8 +23,8 @@ func TestOnlyAttachmentsInForcePlaceAVolume(t *testing.T) {
 
 	got, err := connect(t, api, nil).Watch(t.Context()).PlacedVolumes(t.Context())
 	want := []cluster.PlacedVolume{
-		{Volume: cluster.Volume{ID: "/bound", Name: "bound", ClaimNamespace: "default", Claim: "bound"}, Placements: []cluster.Placement{{Node: "n1", LUN: 2}}},
-		{Volume: cluster.Volume{ID: "/inline"}, Placements: []cluster.Placement{{Node: "n1", LUN: 5}}},
+		{Volume: cluster.Volume{ID: "/bound", Name: "bound", ClaimNamespace: "default", Claim: "bound"}, Placements: []cluster.Placement{{Node: "n1", NodeID: "n1", LUN: 2}}},
+		{Volume: cluster.Volume{ID: "/inline"}, Placements: []cluster.Placement{{Node: "n1", NodeID: "n1", LUN: 5}}},
 		{Volume: cluster.Volume{ID: "/released", Name: "released", ClaimNamespace: "default", Claim: "released", Released: true}},
 	}
 	byID := cmpopts.SortSlices(func(a, b cluster.PlacedVolume) bool { return a.ID < b.ID })

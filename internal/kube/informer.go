@@ -32,8 +32,9 @@ type informer[V any] struct {
 
 // entry is what the cache holds. Its value is nil for an object that is of no interest.
 type entry[V any] struct {
-	name, version, node string
-	value               *V
+	name, version string
+	nodes         []string
+	value         *V
 }
 
 func (e *entry[V]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
@@ -47,20 +48,20 @@ type withoutWatchList struct{ *cache.ListWatch }
 
 func (withoutWatchList) IsWatchListSemanticsUnSupported() bool { return true }
 
-// newInformer caches what trim returns for each object. If it also names a node, onNode finds the value.
+// newInformer caches what trim returns for each object. onNode finds the value under each name that trim gives for its node.
 func newInformer[O, V any, P interface {
 	*O
 	metav1.Object
 	runtime.Object
-}](from Resource[O], log logr.Logger, trim func(*O) (value *V, node string)) *informer[V] {
+}](from Resource[O], log logr.Logger, trim func(*O) (value *V, nodes []string)) *informer[V] {
 	failed := make(chan struct{})
 	closeFailed := sync.OnceFunc(func() { close(failed) })
 	i := &informer[V]{plural: from.Plural, log: log, failed: failed}
 	i.fail = func(err error) { i.lastErr.Store(&err); closeFailed() }
 
 	entryOf := func(object *O) *entry[V] {
-		value, node := trim(object)
-		return &entry[V]{name: P(object).GetName(), version: P(object).GetResourceVersion(), node: node, value: value}
+		value, nodes := trim(object)
+		return &entry[V]{name: P(object).GetName(), version: P(object).GetResourceVersion(), nodes: nodes, value: value}
 	}
 	// Left to itself, an informer accepts a stale list, and holds all of it in memory before it trims anything.
 	list := func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
@@ -73,10 +74,7 @@ func newInformer[O, V any, P interface {
 	}
 	source := withoutWatchList{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: from.client(from.Namespace).Watch}}
 	i.shared = cache.NewSharedIndexInformer(source, P(new(O)), 0, cache.Indexers{byNode: func(item any) ([]string, error) {
-		if node := item.(*entry[V]).node; node != "" {
-			return []string{node}, nil
-		}
-		return nil, nil
+		return item.(*entry[V]).nodes, nil
 	}})
 	_ = i.shared.SetTransform(func(item any) (any, error) { // It fails only once the informer runs.
 		if object, whole := item.(*O); whole {
@@ -122,6 +120,9 @@ func (i *informer[V]) onNode(node string) []*V {
 	items, _ := i.shared.GetIndexer().ByIndex(byNode, node) // It fails only for an unknown index.
 	return valuesOf[V](items)
 }
+
+// nodeNames returns every name for which onNode finds something.
+func (i *informer[V]) nodeNames() []string { return i.shared.GetIndexer().ListIndexFuncValues(byNode) }
 
 func (i *informer[V]) all() []*V { return valuesOf[V](i.shared.GetStore().List()) }
 

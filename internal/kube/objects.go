@@ -21,6 +21,7 @@ const (
 	InTreeHeir   = "disk.csi.azure.com"
 
 	resourceGroupLabel = "kubernetes.azure.com/resource-group"
+	shutDownTaint      = "node.cloudprovider.kubernetes.io/shutdown"
 )
 
 // VolumeRef is a volume as a CSI driver knows it. It is zero for a volume of any other kind.
@@ -97,6 +98,7 @@ func NodeOf(n *corev1.Node, driver string) cluster.Node {
 	node := cluster.Node{
 		Name: n.Name, ProviderID: n.Spec.ProviderID, ResourceGroup: n.Labels[resourceGroupLabel],
 		Ready: ReadyCondition(n).Status == corev1.ConditionTrue, HasVolumes: len(handlesOn(n, driver)) > 0, Fence: fenceOf(n, driver),
+		ShutDown: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == shutDownTaint }),
 	}
 	for _, address := range n.Status.Addresses {
 		if address.Type == corev1.NodeInternalIP {

@@ -30,14 +30,10 @@ func (c *Client) AwaitCrippled(ctx context.Context, namespace, name string) (con
 		if container = containerDown(pod); container == "" {
 			whole = time.Now()
 		}
-		owner := metav1.GetControllerOf(pod)
-		if time.Since(whole) < sidecarAbsence || owner == nil {
+		if time.Since(whole) < sidecarAbsence || metav1.GetControllerOf(pod) == nil {
 			continue
 		}
-		err = pods.List(ctx, func(other *corev1.Pod) {
-			otherOwner := metav1.GetControllerOf(other)
-			found = found || (otherOwner != nil && otherOwner.UID == owner.UID && other.UID != pod.UID && other.DeletionTimestamp == nil && isReady(other))
-		})
+		err = pods.List(ctx, func(other *corev1.Pod) { found = found || isReadySibling(other, pod) })
 		if found {
 			return container, true
 		}
@@ -56,8 +52,14 @@ func containerDown(pod *corev1.Pod) string {
 	return ""
 }
 
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+// isSibling reports whether other is another pod of the workload that pod belongs to.
+func isSibling(other, pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(other)
+	return owner != nil && owner.UID == metav1.GetControllerOf(pod).UID && other.UID != pod.UID && other.DeletionTimestamp == nil
+}
+
+func isReadySibling(other, pod *corev1.Pod) bool {
+	return isSibling(other, pod) && slices.ContainsFunc(other.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
@@ -38,8 +39,8 @@ var _ cluster.Recorder = (*Recorder)(nil)
 
 var diskInMessage = regexp.MustCompile(`(?i)/disks/[\w.-]+|[\w.-]+\.vhd`)
 
-// Recorder returns a recorder that publishes until ctx ends.
-func (c *Client) Recorder(ctx context.Context) *Recorder {
+// Recorder returns a recorder that publishes until ctx ends. A node plugin gives its node as host: it may write only events that name it so.
+func (c *Client) Recorder(ctx context.Context, host string) *Recorder {
 	// client-go would log each event that is dropped as an error, though an API may offer no events at all.
 	quiet := logr.Discard()
 	broadcaster := record.NewBroadcaster(record.WithContext(logr.NewContext(ctx, quiet)), record.WithCorrelatorOptions(record.CorrelatorOptions{
@@ -54,14 +55,12 @@ func (c *Client) Recorder(ctx context.Context) *Recorder {
 		BurstSize: math.MaxInt, SpamKeyFunc: func(*corev1.Event) string { return "" },
 	}))
 	broadcaster.StartRecordingToSink(&eventSink{ctx: ctx, client: c, resting: map[string]*corev1.Event{}})
-	return &Recorder{broadcaster.NewRecorder(nil, corev1.EventSource{Component: c.driver}).WithLogger(quiet)}
+	return &Recorder{broadcaster.NewRecorder(nil, corev1.EventSource{Component: c.driver, Host: strings.ToLower(host)}).WithLogger(quiet)}
 }
 
 // Record never blocks. New events are dropped while a thousand wait.
 func (r *Recorder) Record(event cluster.Event) {
-	if len(event.Message) > maxMessageSize {
-		event.Message = strings.ToValidUTF8(event.Message[:maxMessageSize-3], "") + "..."
-	}
+	event.Message = fault.Shorten(event.Message, maxMessageSize)
 	severity := corev1.EventTypeNormal
 	if event.Warning {
 		severity = corev1.EventTypeWarning

@@ -21,7 +21,7 @@ func TestRepeatedEventsAreFoldedOnClaimAndNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := fakekube.New(fakekube.Options{Full: true})
 		api.Put(fakekube.Volume("data", "/disk"))
-		recorder := (&link{api: api}).client(t).Recorder(t.Context())
+		recorder := (&link{api: api}).client(t).Recorder(t.Context(), "")
 		for range 100 {
 			recorder.Record(cluster.Event{Warning: true, Reason: "Stuck", Message: "why", PersistentVolume: "data", Node: "n1"})
 			time.Sleep(200 * time.Millisecond)
@@ -48,7 +48,7 @@ func recording(t *testing.T, test func(*testing.T, *Recorder, *link, *fakekube.S
 		api := fakekube.New(fakekube.Options{Full: true})
 		api.Put(fakekube.Volume("data", "/disk"))
 		l := &link{api: api}
-		test(t, l.client(t).Recorder(t.Context()), l, api)
+		test(t, l.client(t).Recorder(t.Context(), ""), l, api)
 	})
 }
 

@@ -22,11 +22,11 @@ var _ cluster.Users = (*Watcher)(nil)
 
 // UseOn takes one request, unless it finds a user.
 func (w *Watcher) UseOn(ctx context.Context, node, handle string, same func(string) bool) (use cluster.NodeUse, _ error) {
-	c, node := w.client, strings.ToLower(node)
-	live, err := w.liveNodes.Read(ctx, node, func(ctx context.Context) (*corev1.Node, error) { return c.api.Nodes.Get(ctx, node) })
+	live, err := w.liveNode(ctx, node)
 	if live == nil {
 		return use, err
 	}
+	c, node := w.client, live.Name
 	inUse, attached := VolumesInUse(live), VolumesAttached(live)
 	all, err := w.withNewAttachments(ctx, node, slices.Concat(inUse, attached))
 	if err != nil {

@@ -25,6 +25,8 @@ const (
 	// claimsWait is how long after the start an attach waits for the list of attachments, and volumeWait for a look-up of one's disk.
 	claimsWait = 3 * time.Second
 	volumeWait = 2 * time.Second
+
+	nodeIDAnnotation = "csi.alpha.kubernetes.io/node-id"
 )
 
 // Watcher is the controller's view of the cluster.
@@ -52,8 +54,9 @@ type claim struct {
 	pending, leaving bool
 	seen             time.Time
 
-	lun              int
-	node             string
+	lun int
+	// nodeID is the node's name in CSI calls, once the attacher has made one.
+	node, nodeID     string
 	persistentVolume string
 	// inForce means that the attachment is finished, and that nobody has asked for its end.
 	inForce bool
@@ -70,13 +73,13 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 		lifetime: ctx,
 		started:  time.Now(),
 		claims:   newInformer(c.watched.Attachments, c.libraryLog(), c.trimAttachment),
-		nodes:    newInformer(c.watched.Nodes, c.libraryLog(), func(n *corev1.Node) (*cluster.Node, string) { return new(NodeOf(n, c.driver)), "" }),
+		nodes:    newInformer(c.watched.Nodes, c.libraryLog(), func(n *corev1.Node) (*cluster.Node, []string) { return new(NodeOf(n, c.driver)), nil }),
 		volumes: sync.OnceValue(func() *informer[cluster.Volume] {
-			volumes := newInformer(c.watched.Volumes, c.libraryLog(), func(v *corev1.PersistentVolume) (*cluster.Volume, string) {
+			volumes := newInformer(c.watched.Volumes, c.libraryLog(), func(v *corev1.PersistentVolume) (*cluster.Volume, []string) {
 				if c.handle(&v.Spec) == "" {
-					return nil, ""
+					return nil, nil
 				}
-				return new(c.summarize(v)), ""
+				return new(c.summarize(v)), nil
 			})
 			go volumes.run(ctx)
 			return volumes
@@ -96,25 +99,52 @@ func (c *Client) Watch(ctx context.Context) *Watcher {
 	return w
 }
 
-func (c *Client) trimAttachment(a *storagev1.VolumeAttachment) (_ *claim, node string) {
+func (c *Client) trimAttachment(a *storagev1.VolumeAttachment) (_ *claim, nodes []string) {
 	if a.Spec.Attacher != c.driver {
-		return nil, ""
+		return nil, nil
 	}
 	lun, hasLUN := LUNOf(a)
 	trimmed := &claim{
-		lun: lun, node: a.Spec.NodeName, persistentVolume: ptr.Deref(a.Spec.Source.PersistentVolumeName, ""),
+		lun: lun, node: a.Spec.NodeName, nodeID: a.Annotations[nodeIDAnnotation], persistentVolume: ptr.Deref(a.Spec.Source.PersistentVolumeName, ""),
 		inForce: hasLUN && a.Status.Attached && a.DeletionTimestamp == nil, version: a.ResourceVersion,
 		name: a.Name, pending: !hasLUN, leaving: a.DeletionTimestamp != nil, seen: time.Now(),
 	}
 	if trimmed.persistentVolume == "" {
 		trimmed.volumeID.Store(new(c.handle(a.Spec.Source.InlineVolumeSpec)))
 	}
-	return trimmed, a.Spec.NodeName
+	return trimmed, slices.Compact([]string{trimmed.node, strings.ToLower(cmp.Or(trimmed.nodeID, trimmed.node))})
+}
+
+// nodeName finds the Node behind a CSI node ID, which can differ from its name in case or by a domain.
+func (w *Watcher) nodeName(id string) string {
+	name := strings.ToLower(id)
+	if w.nodes.named(name) == nil {
+		if claims := w.claims.onNode(name); len(claims) > 0 {
+			return claims[0].node
+		}
+	}
+	return name
+}
+
+// liveNode reads the Node behind a CSI node ID from the API. It is nil only if there is surely none.
+func (w *Watcher) liveNode(ctx context.Context, id string) (*corev1.Node, error) {
+	read := func(name string) (*corev1.Node, error) {
+		return w.liveNodes.Read(ctx, name, func(ctx context.Context) (*corev1.Node, error) { return w.client.api.Nodes.Get(ctx, name) })
+	}
+	guess := w.nodeName(id)
+	node, err := read(guess)
+	if node != nil || err != nil {
+		return node, err
+	}
+	if err := w.claims.ready(ctx); err != nil || w.nodeName(id) == guess {
+		return nil, err
+	}
+	return read(w.nodeName(id))
 }
 
 // Node never waits for the list: it asks the API for a node that is not cached.
 func (w *Watcher) Node(ctx context.Context, name string) (cluster.Node, bool, error) {
-	name = strings.ToLower(name)
+	name = w.nodeName(name)
 	if cached := w.nodes.named(name); cached != nil {
 		return *cached, true, nil
 	}
@@ -163,7 +193,7 @@ func (w *Watcher) Claims(ctx context.Context, node string, skip func(lun int) bo
 	}
 	ctx, cancel = context.WithTimeout(ctx, volumeWait)
 	defer cancel()
-	wanted := slices.DeleteFunc(w.claims.onNode(strings.ToLower(node)), func(c *claim) bool {
+	wanted := slices.DeleteFunc(w.claims.onNode(w.nodeName(node)), func(c *claim) bool {
 		return c.pending || (skip != nil && skip(c.lun))
 	})
 	slices.SortFunc(wanted, func(a, b *claim) int { return a.lun - b.lun })
@@ -214,7 +244,7 @@ func (c *Client) handleAttachedBy(ctx context.Context, a *storagev1.VolumeAttach
 
 // AskedSince returns when the watch last saw a change to an attachment that has no LUN yet.
 func (w *Watcher) AskedSince(node, volumeID string) (time.Time, bool) {
-	node = strings.ToLower(node)
+	node = w.nodeName(node)
 	name := w.client.attachmentName(volumeID, node)
 	for _, c := range w.claims.onNode(node) {
 		if c.pending && c.name == name {
@@ -227,7 +257,7 @@ func (w *Watcher) AskedSince(node, volumeID string) (time.Time, bool) {
 // Usage reads the API. It lists every attachment, since they cannot be selected
 // by node and an attachment's name depends on how its volume ID is spelled.
 func (w *Watcher) Usage(ctx context.Context, node, volumeID string) (cluster.Usage, error) {
-	c, node := w.client, strings.ToLower(node)
+	c, node := w.client, w.nodeName(node)
 	onNode, err := c.attachmentsOn(ctx, node)
 	if err != nil {
 		return cluster.Usage{}, err

@@ -302,3 +302,28 @@ func TestAPendingAttachmentIsDatedAndClaimsNothing(t *testing.T) {
 	api.Put(attached(volume, "n1", "0"))
 	eventually(t, "it was no longer pending", func() bool { _, pending := watcher.AskedSince("n1", "/disks/a"); return !pending })
 }
+
+func TestANodeIsKnownByItsCSIIDToo(t *testing.T) {
+	const name, id = "n1.example.com", "N1"
+	api, volume := fakekube.New(fakekube.Options{Full: true}), fakekube.Volume("data", "/data")
+	attachment := attached(volume, name, "3")
+	attachment.Annotations["csi.alpha.kubernetes.io/node-id"] = id
+	api.Put(fakekube.Using(fakekube.Node(name, "", ""), volume), volume, attachment, fakekube.Pod(volume, name, corev1.PodRunning))
+	watcher := connect(t, api, nil).Watch(t.Context())
+
+	if use, err := watcher.UseOn(t.Context(), id, "/data", func(string) bool { return true }); use.MountedBy == "" || err != nil {
+		t.Errorf("its mount is not seen: %+v, %v", use, err)
+	}
+	if node, _, err := watcher.Node(t.Context(), id); node.Name != name || err != nil {
+		t.Errorf("its Node is %+v, %v", node, err)
+	}
+	if claims, err := watcher.Claims(t.Context(), id, nil); len(claims) != 1 || err != nil {
+		t.Errorf("its LUNs are %+v, %v", claims, err)
+	}
+	if placed, err := watcher.PlacedVolumes(t.Context()); err != nil || placed[0].Placements[0].NodeID != id {
+		t.Errorf("its volumes are %+v, %v", placed, err)
+	}
+	if departed, err := watcher.Departed(t.Context()); len(departed) > 0 || err != nil {
+		t.Errorf("%v have departed, %v", departed, err)
+	}
+}

@@ -72,7 +72,8 @@ var (
 	FencedDetachRefused = define("FencedDetachRefused", fault.Unavailable)
 	FenceKept           = notice("FenceKept")
 	NodeUnfenced        = notice("NodeUnfenced")
+	NodeVacated         = notice("NodeVacated")
 
 	// Failover holds them all.
-	Failover = []Reason{NodeFenced, NodeWouldBeFenced, NodeNotFenced, FenceLimitReached, FenceFailed, FencedDetachRefused, FenceKept, NodeUnfenced}
+	Failover = []Reason{NodeFenced, NodeWouldBeFenced, NodeNotFenced, FenceLimitReached, FenceFailed, FencedDetachRefused, FenceKept, NodeUnfenced, NodeVacated}
 )

@@ -80,7 +80,10 @@ func Of(err error) Reason {
 }
 
 // Text is an error as it leaves the driver: its words, and then its reason.
-func Text(err error) string { return fmt.Sprintf("%v (see %s in %s)", err, Of(err), Manual) }
+func Text(err error) string { return err.Error() + Of(err).Pointer() }
+
+// Pointer is what ends the text of an error with this reason.
+func (r Reason) Pointer() string { return fmt.Sprintf(" (see %s in %s)", r, Manual) }
 
 // The page is left open, since an event can be from an earlier release.
 var inText = regexp.MustCompile(`\(see (\w+) in docs/[\w/-]+\.md\)`)

@@ -53,8 +53,13 @@ func (m machine) boot() {
 }
 
 func awaitWholeDriver(t *testing.T) {
+	system(t).await("pods", `{.items[*].status.conditions[?(@.type=="Ready")].status}`, "True True True", nodePlugins)
+	// A drain leaves them together, until the standby moves out.
+	await(t, "nodes with a ready controller", 2, func() int {
+		nodes := strings.Fields(system(t).get("pods", `{.items[?(@.status.phase=="Running")].spec.nodeName}`, controllers))
+		return len(slices.Compact(nodes))
+	})
 	awaitControllers(t)
-	system(t).await("pods", `{.items[*].status.conditions[?(@.type=="Ready")].status}`, "True True", nodePlugins)
 }
 
 func timeAt(s space, object, jsonPath string) time.Time {
@@ -74,65 +79,66 @@ func (s space) awaitEvent(name, reason, text string) {
 	})
 }
 
-// startJournalBesideLeader makes the hard case, in which the active controller shares the pod's fate.
-func startJournalBesideLeader(s space) (hasMark func(pod string)) {
+// besideLeader makes the hard case, in which the active controller shares the fate of the pods that start meanwhile.
+func besideLeader(s space, start func()) {
 	awaitWholeDriver(s.t)
-	leader := awaitLeader(s.t)
+	leader := system(s.t).get(awaitLeader(s.t), "{.spec.nodeName}")
 	for _, vm := range vms(s.t) {
 		if vm.ComputerName != leader {
 			s.kubectl("cordon", vm.ComputerName)
 			defer s.kubectl("uncordon", vm.ComputerName)
 		}
 	}
-	return startJournal(s)
+	start()
 }
 
-func awaitLeader(t *testing.T) (node string) {
-	await(t, "a controller holds the Lease", true, func() bool {
-		node, _, _ = strings.Cut(system(t).get("lease/disk-csi-azure-com-controller", "{.spec.holderIdentity}"), "_")
-		return node != ""
-	})
-	return node
-}
-
-// awaitMove waits until the pod runs on another node with its data, and logs how long that took.
-func awaitMove(s space, from machine, notReady time.Time, hasMark func(pod string)) {
+// awaitMove waits until a pod runs on another node, and logs how long that took.
+func awaitMove(s space, pod string, from machine, since time.Time) {
 	await(s.t, "the pod is on another node", true, func() bool {
-		node := s.get("pod/"+journal, "{.spec.nodeName}")
+		node := s.get("pod/"+pod, "{.spec.nodeName}")
 		return node != "" && node != from.vm.ComputerName
 	})
-	hasMark(journal)
-	s.assertHeldBy(journalClaim, journal)
-	started := timeAt(s, "pod/"+journal, "{.status.containerStatuses[0].state.running.startedAt}")
-	s.t.Logf("from not ready to running on the other node: %v (simulated Azure)", started.Sub(notReady))
+	s.awaitRunning(pod)
+	started := timeAt(s, "pod/"+pod, "{.status.containerStatuses[0].state.running.startedAt}")
+	s.t.Logf("it ran on the other node after %v (simulated Azure)", started.Sub(since).Round(time.Second))
 }
 
-func failover(t *testing.T) {
-	run(t, lab, "install", "--set=failover.enabled=true")
-	t.Run("a node that is only cut off from the API server is left alone", cutOffNodeIsLeftAlone)
-	t.Run("a VM that is powered off gives up its pod", deadNodeIsFenced)
-}
+// foreignAttachment is another driver's.
+const foreignAttachment = `{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: foreign},
+  spec: {attacher: other.example.com, nodeName: NODE, source: {persistentVolumeName: foreign}}}`
 
-func deadNodeIsFenced(t *testing.T) {
-	s, nodeEvents := newSpace(t), space{t, "default"}
-	hasMark := startJournalBesideLeader(s)
-	dead := machineOf(s, journal)
+func deadNodeIsFenced(db *database) {
+	s, nodeEvents := db.space, space{db.t, "default"}
+	dead := machineOf(s, postgres)
+	s.applyText(strings.ReplaceAll(foreignAttachment, "NODE", dead.vm.ComputerName))
 	dead.setPower("off", sim.Deallocated)
-	awaitMove(s, dead, dead.awaitNotReady(), hasMark)
+	awaitMove(s, postgres, dead, dead.awaitNotReady())
 	s.await(dead.object, outOfService, "disk.csi.azure.com")
 	nodeEvents.awaitEvent(dead.vm.ComputerName, "NodeFenced", "is deallocated")
-	dead.boot()
+
+	dead.setPower("on", sim.Running)
+	nodeEvents.awaitEvent(dead.vm.ComputerName, "FenceKept", "stays tainted")
+	s.kubectl("delete", "volumeattachment/foreign", "--ignore-not-found")
 	nodeEvents.awaitEvent(dead.vm.ComputerName, "NodeUnfenced", "taint is removed")
+	awaitWholeDriver(s.t)
 }
 
-func cutOffNodeIsLeftAlone(t *testing.T) {
-	s, nodeEvents := newSpace(t), space{t, "default"}
-	awaitWholeDriver(t)
-	startJournal(s)
-	cutOff, pod := machineOf(s, journal), s.get("pod/"+journal, "{.metadata.uid}")
+// deletedNodeIsVacated does what the cloud controller does after a spot eviction, before anything has tainted the node.
+func deletedNodeIsVacated(db *database) {
+	dead := machineOf(db.space, postgres)
+	dead.setPower("off", sim.Deallocated)
+	db.kubectl("delete", dead.object)
+	awaitMove(db.space, postgres, dead, time.Now())
+	space{db.t, "default"}.awaitEvent(dead.vm.ComputerName, "NodeVacated", "is deallocated")
+	dead.boot()
+}
+
+func cutOffNodeIsLeftAlone(db *database) {
+	t, s, nodeEvents := db.t, db.space, space{db.t, "default"}
+	cutOff, pod := machineOf(s, postgres), s.get("pod/"+postgres, "{.metadata.uid}")
 	firewall := func(change string) {
 		for _, port := range []string{"443", "6443"} {
-			run(t, lab, "on", cutOff.vm.ComputerName, "iptables", change, "OUTPUT", "-p", "tcp", "--dport", port, "-j", "DROP")
+			run(t, lab, "on", cutOff.vm.ComputerName, "iptables", change, "INPUT", "-p", "tcp", "--dport", port, "-j", "DROP")
 		}
 	}
 	firewall("--insert")
@@ -147,10 +153,9 @@ func cutOffNodeIsLeftAlone(t *testing.T) {
 	}
 	firewall("--delete")
 	s.await(cutOff.object, readyStatus+"{.spec.taints}", "True")
-	if now := s.get("pod/"+journal, "{.metadata.uid} {.status.containerStatuses[0].restartCount}"); now != pod+" 0" {
+	if now := s.get("pod/"+postgres, "{.metadata.uid} {.status.containerStatuses[0].restartCount}"); now != pod+" 0" {
 		t.Errorf("the pod %s was disturbed: it and its restarts are now %s", pod, now)
 	}
-	s.assertHeldBy(journalClaim, journal)
 	awaitWholeDriver(t)
 }
 
@@ -162,7 +167,8 @@ func TestWithoutFailover(t *testing.T) {
 	}
 	run(t, lab, "install", "--set=failover.enabled=false")
 	s := newSpace(t)
-	hasMark := startJournalBesideLeader(s)
+	var hasMark func(string)
+	besideLeader(s, func() { hasMark = startJournal(s) })
 	dead := machineOf(s, journal)
 	dead.setPower("off", sim.Deallocated)
 	notReady := dead.awaitNotReady()
@@ -172,6 +178,7 @@ func TestWithoutFailover(t *testing.T) {
 	t.Logf("evicted after %v", time.Since(notReady).Round(time.Second))
 	s.kubectl("delete", "pod", journal, "--force", "--grace-period=0")
 	time.Sleep(4 * time.Minute) // Kubernetes waits six for an unmount.
-	awaitMove(s, dead, notReady, hasMark)
+	awaitMove(s, journal, dead, notReady)
+	hasMark(journal)
 	dead.boot()
 }

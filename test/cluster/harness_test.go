@@ -24,6 +24,7 @@ import (
 const (
 	lab      = "./lab/lab.sh"
 	examples = "../../deploy/examples/"
+	chart    = "../../deploy/chart"
 	// patience is generous, since the whole cluster may share two cores with other work.
 	patience = 5 * time.Minute
 
@@ -100,16 +101,29 @@ var applying sync.Mutex
 // apply applies an example, with each old string replaced by its new one.
 func (s space) apply(example string, oldNew ...string) {
 	s.t.Helper()
+	s.applyText(strings.NewReplacer(oldNew...).Replace(read(s.t, examples+example)))
+}
+
+func (s space) applyText(manifest string) {
+	s.t.Helper()
 	applying.Lock()
 	defer applying.Unlock()
-	manifest, err := os.ReadFile(examples + example)
-	if err == nil {
-		_, err = try(strings.NewReplacer(oldNew...).Replace(string(manifest)), "kubectl", "--namespace", s.name, "apply", "--filename=-")
-	}
-	if err != nil {
+	if _, err := try(manifest, "kubectl", "--namespace", s.name, "apply", "--filename=-"); err != nil {
 		s.t.Fatal(err)
 	}
 }
+
+func read(t *testing.T, file string) string {
+	t.Helper()
+	content, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(content)
+}
+
+// inLab is the path of one of the lab's own files.
+func inLab(name string) string { return os.Getenv("AZDISK_LAB_INSIDE") + "/" + name }
 
 // get is empty for an object that does not exist.
 func (s space) get(object, jsonPath string, more ...string) string {

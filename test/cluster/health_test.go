@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,19 +12,39 @@ import (
 	"time"
 )
 
-// awaitMetric waits until the plugin on one of a node's ports exports a series about the journal's claim that is above zero.
-func awaitMetric(s space, node, port, name, label string) {
+// scrape asks for a plugin's metrics from the node that it runs on.
+func scrape(t *testing.T, node, url, token string) (status, body string) {
+	t.Helper()
+	out, _ := try("Authorization: Bearer "+token, lab, "on", node, "curl", "--silent", "--insecure", "--noproxy", "*", "--header", "@-", "--write-out", "\n%{http_code}", url+"/metrics")
+	return out[max(0, len(out)-3):], out
+}
+
+// awaitMetric waits until a plugin exports a series about the journal's claim that is above zero, and only to an authorised caller.
+func awaitMetric(s space, pod, name, label string) {
 	s.t.Helper()
 	series := regexp.MustCompile(`(?m)^` + name + `\{claim_namespace="` + s.name + `",.*persistentvolumeclaim="` + journalClaim + `",` + label + `.*\} [1-9]`)
-	await(s.t, name+" "+label+" on "+node, true, func() bool {
-		return series.MatchString(run(s.t, lab, "on", node, "busybox", "wget", "-qO-", "http://127.0.0.1:"+port+"/metrics"))
+	facts := strings.Fields(system(s.t).get(pod, `{.spec.nodeName} {.status.podIP} {.spec.containers[0].ports[*].containerPort}`))
+	node, open, secure := facts[0], "http://"+facts[1]+":"+facts[2], "https://"+facts[1]+":"+facts[3]
+	admin, _, _ := strings.Cut(read(s.t, inLab("tokens.csv")), ",")
+	await(s.t, name+" "+label+" of "+pod, true, func() bool {
+		_, body := scrape(s.t, node, secure, admin)
+		return series.MatchString(body)
 	})
+	for _, c := range []struct{ url, token, want string }{{open, "none", "200"}, {secure, "invented", "401"}, {secure, s.kubectl("create", "token", "default"), "403"}} {
+		if status, body := scrape(s.t, node, c.url, c.token); status != c.want || strings.Contains(body, s.name) {
+			s.t.Errorf("%s answers a stranger with %s, want %s and no claim:\n%s", c.url, status, c.want, body)
+		}
+	}
+}
+
+func pluginOn(t *testing.T, node string) string {
+	return "pod/" + system(t).get("pods", "{.items[0].metadata.name}", nodePlugins, "--field-selector=spec.nodeName="+node)
 }
 
 // wantCLI runs the azdisk command under the driver's identity, and checks what it says and whether it found a fault.
 func (s space) wantCLI(command string, healthy bool, mentions ...string) {
 	s.t.Helper()
-	dir := os.Getenv("AZDISK_LAB_INSIDE") + "/azure/"
+	dir := inLab("azure/")
 	out, err := try("", append([]string{
 		"env", "AZURE_AUTHORITY_HOST=https://127.0.0.1:8443/", "SSL_CERT_FILE=" + dir + "ca.pem", "AZURE_CREDENTIAL_FILE=" + dir + "azure.json",
 		"azdisk", "--namespace", s.name}, strings.Fields(command)...)...)
@@ -45,26 +64,25 @@ func pauseAttacher(t *testing.T) (resume func()) {
 }
 
 func detachedDiskIsReported(t *testing.T) {
-	const controllerPort, nodePort = "29604", "29605"
 	awaitNoVolumes(t)
 	s := newSpace(t)
 	startJournal(s)
 	vm := machineOf(s, journal).vm
-	awaitMetric(s, vm.ComputerName, nodePort, "azdisk_volume_operations_total", "")
-	awaitMetric(s, vm.ComputerName, nodePort, "azdisk_volume_iops_limit", "")
+	awaitMetric(s, pluginOn(t, vm.ComputerName), "azdisk_volume_operations_total", "")
+	awaitMetric(s, pluginOn(t, vm.ComputerName), "azdisk_volume_iops_limit", "")
 	s.wantCLI("audit", true)
 	s.wantCLI("nodes", true, vm.ComputerName)
 	s.wantCLI("explain pod/"+journal, true, journalClaim)
 
-	// The attacher checks ListVolumes each minute, and could put the disk back before all the reports are seen.
+	// The attacher checks ListVolumes often, and could put the disk back before all the reports are seen.
 	resumeAttacher := pauseAttacher(t)
 	azure[any](t, "POST /disks/"+s.disk(journalClaim).Name+"/detach?vm="+url.QueryEscape(vm.ID))
 	detached := time.Now()
 	s.awaitEvent(journalClaim, "BrokenMount", vm.ComputerName)
 	s.awaitEvent(journalClaim, "DiskDetached", vm.ComputerName)
 	t.Logf("both events were on the claim after %v", time.Since(detached).Round(time.Second))
-	awaitMetric(s, vm.ComputerName, nodePort, "azdisk_volume_unhealthy", `reason="BrokenMount"`)
-	awaitMetric(s, awaitLeader(t), controllerPort, "azdisk_volume_unhealthy", `reason="DiskDetached"`)
+	awaitMetric(s, pluginOn(t, vm.ComputerName), "azdisk_volume_unhealthy", `reason="BrokenMount"`)
+	awaitMetric(s, awaitLeader(t), "azdisk_volume_unhealthy", `reason="DiskDetached"`)
 	s.wantCLI("audit", false, "OnlyInKubernetes")
 	s.wantCLI("explain pod/"+journal, false, "OnlyInKubernetes")
 	s.wantCLI("repair --yes", false, "stop that pod first")

@@ -15,8 +15,13 @@ func leaseHolder(t *testing.T) string {
 	return system(t).get("lease/disk-csi-azure-com-controller", "{.spec.holderIdentity}")
 }
 
-func controllerOn(t *testing.T, node string) string {
-	return "pod/" + system(t).get("pods", "{.items[0].metadata.name}", controllers, "--field-selector=spec.nodeName="+node)
+// awaitLeader returns the active controller's pod. On the pods' network, the Lease names that.
+func awaitLeader(t *testing.T) (pod string) {
+	await(t, "a controller holds the Lease", true, func() bool {
+		pod, _, _ = strings.Cut(leaseHolder(t), "_")
+		return pod != ""
+	})
+	return "pod/" + pod
 }
 
 // slowDetach has the next write to a VM outlast a Lease, so that a successor finds it still running. It returns once that write has begun.
@@ -52,9 +57,8 @@ func leaderFailsInMidMove(t *testing.T) {
 			return func() { sys.kubectl("rollout", "status", "statefulset/azdisk-controller") }
 		}},
 		{"without its attacher", false, func(leader string) func() {
-			pod := controllerOn(t, leader)
-			sys.kubectl("set", "image", pod, "attacher=localhost/absent:none")
-			return func() { sys.kubectl("delete", pod) }
+			sys.kubectl("set", "image", leader, "attacher=localhost/absent:none")
+			return func() { sys.kubectl("delete", leader) }
 		}},
 	} {
 		awaitControllers(t)
@@ -63,7 +67,7 @@ func leaderFailsInMidMove(t *testing.T) {
 		slowDetach(t, func() { s.kubectl("scale", "statefulset/journal", "--replicas=0") })
 		to := from
 		for _, vm := range vms(t) {
-			if vm.ComputerName != from && !failure.returns {
+			if vm.ComputerName != from && vm.Zone == "1" && !failure.returns {
 				to = vm.ComputerName
 			}
 		}

@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +19,7 @@ func vms(t *testing.T) []sim.Node { return azure[[]sim.Node](t, "GET /nodes") }
 func nodesRegister(t *testing.T) {
 	s := system(t)
 	for _, vm := range vms(t) {
-		s.await("node/"+vm.ComputerName, `{.metadata.labels.topology\.disk\.csi\.azure\.com/zone}{.spec.taints}`, vm.Location+"-"+vm.Zone)
+		s.await("node/"+vm.ComputerName, `{.metadata.labels.topology\.disk\.csi\.azure\.com/zone}{.spec.taints[?(@.key!="pool")]}`, vm.Location+"-"+vm.Zone)
 		s.await("csinode/"+vm.ComputerName, attachLimit, strconv.Itoa(vm.MaxDataDisks))
 	}
 	if answer, _ := try("", "kubectl", "auth", "can-i", "get", "secret/azure-cloud-provider", "--namespace=kube-system",
@@ -55,55 +54,42 @@ func rbacSufficed(t *testing.T) {
 	}
 }
 
-func drainMovesData(t *testing.T) {
-	s := newSpace(t)
-	hasMark := startJournal(s)
-	// There and back, so that each kind of VM gives a disk up and takes one.
-	for range 2 {
-		from := s.get("pod/"+journal, "{.spec.nodeName}")
-		awaitControllers(t)
-		// The plugin's pod is told to go first, and must serve until the volume has left.
-		s.kubectl("cordon", from)
-		plugin := "pod/" + system(t).get("pods", "{.items[0].metadata.name}", nodePlugins, "--field-selector=spec.nodeName="+from)
-		system(t).kubectl("delete", plugin, "--wait=false")
-		s.kubectl("drain", from, "--ignore-daemonsets", "--delete-emptydir-data", "--force")
-		system(t).await(plugin, "{.metadata.name}", "")
-		if left := s.get("volumeattachments", `{.items[?(@.spec.nodeName=="`+from+`")].metadata.name}`); left != "" {
-			t.Errorf("the node plugin left before %s", left)
-		}
-		hasMark(journal)
-		if to := s.get("pod/"+journal, "{.spec.nodeName}"); to == from {
-			t.Fatalf("the pod is still on %s", from)
-		}
-		s.assertHeldBy(journalClaim, journal)
-		s.kubectl("uncordon", from)
-	}
-}
-
 func awaitControllers(t *testing.T) {
 	system(t).await("pods", `{.items[*].status.conditions[?(@.type=="Ready")].status}`, "True True", controllers)
 }
 
-// signalContainer sends a signal to one container of the controller's pod on a node.
-func signalContainer(t *testing.T, node, container, signal string) {
+// signalContainer sends a signal to one container of a controller's pod.
+func signalContainer(t *testing.T, pod, container, signal string) {
 	t.Helper()
-	id := system(t).get("pods", `{.items[0].status.containerStatuses[?(@.name=="`+container+`")].containerID}`,
-		controllers, "--field-selector=spec.nodeName="+node)
-	run(t, lab, "on", node, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal="+signal, strings.TrimPrefix(id, "containerd://"))
+	id := system(t).get(pod, `{.status.containerStatuses[?(@.name=="`+container+`")].containerID}`)
+	run(t, lab, "on", system(t).get(pod, "{.spec.nodeName}"), "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal="+signal, strings.TrimPrefix(id, "containerd://"))
 }
 
-// upgradeUnderWriter replaces every pod of the driver. It also moves the
-// controller from the host's azure.json to the Secret, and so off root.
-func upgradeUnderWriter(t *testing.T) {
-	sys, s := system(t), newSpace(t)
-	hasMark := startJournal(s)
+// awaitNewPods waits until every pod that the driver has now is replaced by what change does.
+func awaitNewPods(t *testing.T, change func()) {
 	const uids = "{.items[*].metadata.uid}"
-	old := strings.Fields(sys.get("pods", uids))
-	sys.kubectl("create", "secret", "generic", "azure-cloud-provider", "--from-file=cloud-config="+os.Getenv("AZDISK_LAB_INSIDE")+"/azure/azure.json")
-	run(t, lab, "install", "--set=logLevel=4", "--set=cloudConfig.hostPath=")
+	old := strings.Fields(system(t).get("pods", uids))
+	change()
 	await(t, "an old pod is left", false, func() bool {
-		return slices.ContainsFunc(strings.Fields(sys.get("pods", uids)), func(uid string) bool { return slices.Contains(old, uid) })
+		return slices.ContainsFunc(strings.Fields(system(t).get("pods", uids)), func(uid string) bool { return slices.Contains(old, uid) })
 	})
+	awaitControllers(t)
+}
+
+// upgradeUnderWriter replaces every pod of the driver, once for each of the other logins. Both replicas
+// of the controller must then share the network of the one node that they are allowed.
+func upgradeUnderWriter(t *testing.T) {
+	s := newSpace(t)
+	hasMark := startJournal(s)
+	system(t).kubectl("create", "secret", "generic", "azure-cloud-provider", "--from-file=cloud-config="+inLab("azure/azure.json"))
+	for i, login := range []string{"host", "secret"} {
+		awaitNewPods(t, func() {
+			run(t, "env", "AZDISK_LAB_LOGIN="+login, lab, "install", "--set=logLevel="+strconv.Itoa(3+i),
+				`--set=controller.nodeSelector.kubernetes\.io/hostname=`+vms(t)[0].ComputerName)
+		})
+		s.claim(login, "skuName: StandardSSD_LRS", "1Gi")
+		s.await("pvc/"+login, "{.status.phase}", "Bound")
+	}
 
 	lines := func() string { return s.shell(journal, "wc -l </data/journal") }
 	before := lines()
@@ -118,10 +104,27 @@ func upgradeUnderWriter(t *testing.T) {
 	hasMark(journal)
 }
 
+// expectedDenials are the serial numbers, among Azure's refusals, of those that a test brought about.
+var expectedDenials = map[int]bool{}
+
+// expectDenials excuses what Azure forbids until the test ends.
+func expectDenials(t *testing.T) {
+	count := func() int { return len(azure[[]sim.Call](t, "GET /forbidden")) }
+	first := count()
+	t.Cleanup(func() {
+		azure[any](t, "DELETE /faults")
+		for i := range count() - first {
+			expectedDenials[first+i] = true
+		}
+	})
+}
+
 func roleSufficed(t *testing.T) {
 	awaitNoVolumes(t)
-	for _, call := range azure[[]sim.Call](t, "GET /forbidden") {
-		t.Errorf("Azure refused %s of %s: %s", call.Kind, call.Resource, call.Code)
+	for i, call := range azure[[]sim.Call](t, "GET /forbidden") {
+		if !expectedDenials[i] {
+			t.Errorf("Azure refused %s of %s: %s", call.Kind, call.Resource, call.Code)
+		}
 	}
 }
 
@@ -149,12 +152,12 @@ func uninstall(t *testing.T) {
 			t.Errorf("mounted on %s:\n%s", vm.Name, mounts)
 		}
 	}
-	await(t, "loop devices", run(t, "cat", os.Getenv("AZDISK_LAB_INSIDE")+"/loops-at-start"), func() string { return run(t, lab, "loops") })
+	await(t, "loop devices", run(t, "cat", inLab("loops-at-start")), func() string { return run(t, lab, "loops") })
 }
 
 func otherInstalls(t *testing.T) {
 	run(t, "kubectl", "apply", "--dry-run=server", "--kustomize=../../deploy/manifests")
-	manifests := run(t, "helm", "template", "azdisk", "../../deploy/chart", "--namespace=kube-system", "--values=testdata/other-values.yaml")
+	manifests := run(t, "helm", "template", "azdisk", chart, "--namespace=kube-system", "--values=testdata/other-values.yaml")
 	if _, err := try(manifests, "kubectl", "apply", "--dry-run=server", "--filename=-"); err != nil {
 		t.Error(err)
 	}

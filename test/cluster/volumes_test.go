@@ -135,3 +135,28 @@ func staticVolume(s space) {
 	remove()
 	azure[any](s.t, "DELETE /disks/existing")
 }
+
+// twoZones restores a zonal disk's snapshot in the other zone, and moves a zone-redundant disk there.
+func twoZones(s space) {
+	const near, far = "pool: main", "pool: azdisk-trial"
+	zonal := func(name, source string) {
+		s.applyText(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: ` + name + `}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}` + source + `}}`)
+	}
+	zonal("near", "")
+	s.startPod("near", "near", near)
+	s.boundClaim("skuName: StandardSSD_ZRS", "1Gi")
+	s.startPod("before", "data", near)
+	hasZonalMark, hasRedundantMark := s.mark("near"), s.mark("before")
+	s.kubectl("delete", "pod/near", "pod/before")
+	s.startPod("after", "data", far)
+	s.snapshot("near", "near")
+	zonal("far", ", dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: near}")
+	s.startPod("far", "far", far)
+	hasRedundantMark("after")
+	hasZonalMark("far")
+	for claim, want := range map[string]string{"near": "1", "far": "2", "data": ""} {
+		if disk := s.disk(claim); disk.Zone != want {
+			s.t.Errorf("the disk of %s is in zone %q, want %q", claim, disk.Zone, want)
+		}
+	}
+}

@@ -16,6 +16,9 @@ pass() {
 		-kubeconfig="$KUBECONFIG" -provider=skeleton -disable-log-dump -repo-root="$mem/$1" -storage.testdriver="$mem/$1/driver.yaml"
 }
 
+# The suite takes a tainted node for a broken one, and its topology specs need the second zone.
+kubectl taint nodes --selector pool=azdisk-trial pool-
+
 status=0
 # One spec needs a volume populator's images, which only a registry has.
 pass main StandardSSD_LRS WaitForFirstConsumer --skip='any volume data source' --label-filter='!(Feature: containsAny VolumeAttributesClass)' || status=$?

@@ -101,7 +101,7 @@ func TestEveryQueryReturnsDataUnderLoad(t *testing.T) {
 	check(t, fakekube.WriteKubeconfig(kubeconfig, server.URL))
 	vm := l.VM(sim.NodeSpec{Name: "node"})
 	api.Put(fakekube.Node(vm.ComputerName, vm.ProviderID, vm.PrivateIP))
-	flags := []string{"--kubeconfig=" + kubeconfig, "--metrics-address=127.0.0.1:0", "--health-check-interval=1s"}
+	flags := []string{"--kubeconfig=" + kubeconfig, "--secure-metrics-address=127.0.0.1:0", "--health-check-interval=1s"}
 	w := &workload{t: t, lab: l, api: api, vm: vm, controller: l.StartController(append(flags, "--failover=report")...), node: l.StartNode(vm, flags...)}
 	address := startPrometheus(t, l, w.controller, w.node)
 
@@ -171,10 +171,11 @@ func (w *workload) write() {
 func startPrometheus(t *testing.T, l *pluginproc.Lab, plugins ...*pluginproc.Plugin) (address string) {
 	var targets []string
 	for _, plugin := range plugins {
-		targets = append(targets, strconv.Quote(regexp.MustCompile(`serving metrics" address=(\S+)`).FindStringSubmatch(plugin.Log())[1]))
+		targets = append(targets, strconv.Quote(plugin.Address("secure metrics")))
 	}
 	config, log := filepath.Join(l.Dir, "prometheus.yaml"), must(os.Create(filepath.Join(l.Dir, "prometheus.log")))
-	check(t, os.WriteFile(config, fmt.Appendf(nil, "scrape_configs: [{job_name: azdisk, scrape_interval: 2s, static_configs: [{targets: [%s]}]}]", strings.Join(targets, ", ")), 0o600))
+	check(t, os.WriteFile(config, fmt.Appendf(nil, "scrape_configs: [{job_name: azdisk, scrape_interval: 2s, scheme: https, tls_config: {insecure_skip_verify: true}, "+
+		"authorization: {credentials: %s}, static_configs: [{targets: [%s]}]}]", fakekube.Allowed, strings.Join(targets, ", ")), 0o600))
 	command := exec.Command(*prometheus, "--config.file="+config, "--storage.tsdb.path="+filepath.Join(l.Dir, "tsdb"), "--web.listen-address=127.0.0.1:0")
 	command.Stderr, command.SysProcAttr = log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, command.Start())

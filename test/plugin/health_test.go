@@ -56,7 +56,7 @@ func newWard(t *testing.T, fsType string, mountFlags ...string) *ward {
 	api.Put(node)
 	metadata := httptest.NewServer(http.HandlerFunc(w.serveMetadata))
 	t.Cleanup(metadata.Close)
-	flags := []string{kubeconfig, "--metrics-address=127.0.0.1:0", "--health-check-interval=200ms"}
+	flags := []string{kubeconfig, "--metrics-address=127.0.0.1:0", "--secure-metrics-address=127.0.0.1:0", "--health-check-interval=200ms"}
 	w.nodeFlags = append(slices.Clone(flags), "--metadata-endpoint="+metadata.URL, "--release-wait=1ms")
 	w.controller, w.node = w.StartController(flags...), w.StartNode(w.vm, w.nodeFlags...)
 
@@ -82,7 +82,7 @@ func newWard(t *testing.T, fsType string, mountFlags ...string) *ward {
 	})
 	must(t, err)
 	w.awaitSeries(w.node, "azdisk_volume_iops_limit", "")
-	if health := w.nodeHealth(); health != "" || strings.Contains(scrape(t, w.node)+scrape(t, w.controller), "azdisk_volume_unhealthy{") {
+	if health := w.nodeHealth(); health != "" || strings.Contains(scrapeVolumes(t, w.node)+scrapeVolumes(t, w.controller), "azdisk_volume_unhealthy{") {
 		t.Fatalf("a sound volume is unhealthy: %s", health)
 	}
 	return w
@@ -104,7 +104,7 @@ func (w *ward) awaitSeries(p *pluginproc.Plugin, name, label string) (value floa
 	w.t.Helper()
 	series := regexp.MustCompile(`(?m)^` + name + `(\{claim_namespace="default".*persistentvolumeclaim="data".*\}) (.*)$`)
 	w.Eventually(name+" "+label, func() bool {
-		return slices.ContainsFunc(series.FindAllStringSubmatch(scrape(w.t, p), -1), func(match []string) bool {
+		return slices.ContainsFunc(series.FindAllStringSubmatch(scrapeVolumes(w.t, p), -1), func(match []string) bool {
 			value, _ = strconv.ParseFloat(match[2], 64)
 			return strings.Contains(match[1], label)
 		})
@@ -279,7 +279,7 @@ func TestALostStagingMountIsReportedAndAnUnstagedVolumeIsForgotten(t *testing.T)
 		}
 		return err == nil
 	})
-	w.Eventually("the series to end", func() bool { return !strings.Contains(scrape(t, w.node), "azdisk_volume_") })
+	w.Eventually("the series to end", func() bool { return !strings.Contains(scrapeVolumes(t, w.node), "azdisk_volume_") })
 	_, err := w.node.NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: w.disk.ID})
 	wantCode(t, err, codes.NotFound)
 	_, err = w.node.NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: w.disk.ID, StagingTargetPath: "relative"})
@@ -306,7 +306,7 @@ func TestIOIsCountedByClaimBesideTheLimits(t *testing.T) {
 	}
 	w.renamed.Store(true)
 	w.awaitSeries(w.node, "azdisk_volume_unhealthy", "")
-	metrics := scrape(t, w.node)
+	metrics := scrapeVolumes(t, w.node)
 	for name := range testenv.DocumentedRows(t, "../../docs/reference/metrics.md", "Each volume") {
 		if !strings.Contains(metrics, "# TYPE "+name+" ") {
 			t.Errorf("%s is documented, and not exported", name)
@@ -321,4 +321,27 @@ func TestAVolumeThatAnotherPluginStagedIsWatchedToo(t *testing.T) {
 	w.awaitSeries(w.node, "azdisk_volume_operations_total", "")
 	w.failExt4()
 	w.wantReported(w.node, "FilesystemErrors/DEGRADED")
+}
+
+func TestOnlyAnAuthorisedCallerLearnsOfAVolume(t *testing.T) {
+	w := newWard(t, "")
+	must(t, w.Detach(w.vm.ID, w.disk.ID))
+	w.awaitSeries(w.controller, "azdisk_volume_unhealthy", "")
+	for _, plugin := range []*pluginproc.Plugin{w.controller, w.node} {
+		seen := scrape(t, plugin)
+		if !strings.Contains(seen, "azdisk_health_last_check_timestamp_seconds") {
+			t.Error("the open port lacks the driver's own metrics")
+		}
+		for token, want := range map[string]int{"": http.StatusUnauthorized, "stranger": http.StatusForbidden} {
+			status, body := get(t, "https://"+plugin.Address("secure metrics")+"/metrics", token)
+			if seen += body; status != want {
+				t.Errorf("token %q got %d, want %d", token, status, want)
+			}
+		}
+		for _, private := range []string{w.disk.ID, `"data"`, `"default"`} {
+			if strings.Contains(seen, private) {
+				t.Errorf("a stranger sees %s", private)
+			}
+		}
+	}
 }

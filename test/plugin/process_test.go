@@ -2,13 +2,13 @@ package plugin
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -85,8 +85,27 @@ func TestControllerStartsFromUpstreamsManifest(t *testing.T) {
 func scrape(t testing.TB, p *pluginproc.Plugin) string { return fetch(t, p, "/metrics") }
 
 func fetch(t testing.TB, p *pluginproc.Plugin, path string) string {
-	address := regexp.MustCompile(`address=(127\.0\.0\.1:\d+)`).FindStringSubmatch(p.Log())[1]
-	resp, err := http.Get("http://" + address + path)
+	_, text := get(t, "http://"+p.Address("metrics")+path, "")
+	return text
+}
+
+// scrapeVolumes also gets the series that name volumes.
+func scrapeVolumes(t testing.TB, p *pluginproc.Plugin) string {
+	_, text := get(t, "https://"+p.Address("secure metrics")+"/metrics", fakekube.Allowed)
+	return text
+}
+
+var trusting = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+
+func get(t testing.TB, url, token string) (status int, body string) {
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := trusting.Do(req)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,7 +114,7 @@ func fetch(t testing.TB, p *pluginproc.Plugin, path string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return string(text)
+	return resp.StatusCode, string(text)
 }
 
 func TestTheSidecarsFlagsPlaceTheMetrics(t *testing.T) {
@@ -235,4 +254,15 @@ func TestAPluginWithANodeIDIsAControllerOnlyWhenAsked(t *testing.T) {
 	}
 	_, err = l.Start(nil, "--nodeid=node", "--state-dir="+t.TempDir()).DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: sim.DiskID("data")})
 	wantCode(t, err, codes.FailedPrecondition, "--nodeid")
+}
+
+func TestAReplicaWaitsForAPortThatAnotherHolds(t *testing.T) {
+	l := pluginproc.New(t, sim.Options{}, false)
+	_, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
+	first := l.StartController(kubeconfig, "--leader-election", "--metrics-address=127.0.0.1:0")
+	second := l.StartController(kubeconfig, "--leader-election", "--metrics-address="+first.Address("metrics"))
+	first.Signal(syscall.SIGKILL)
+	if answer := fetch(t, second, "/healthz"); answer != "ok\n" {
+		t.Errorf("/healthz says %q", answer)
+	}
 }

@@ -61,7 +61,7 @@ require (
 	github.com/kubernetes-csi/external-provisioner/v6 v6.4.1 // indirect
 	github.com/kubernetes-csi/external-resizer/v2 v2.3.1 // indirect
 	github.com/kubernetes-csi/external-snapshotter/client/v8 v8.7.0 // indirect
-	github.com/kubernetes-csi/external-snapshotter/v8 v8.7.1 // indirect
+	github.com/kubernetes-csi/external-snapshotter/v8 v8.7.0 // indirect
 	github.com/kubernetes-csi/livenessprobe v1.1.1-0.20261123145223-11bc0d8e45f8 // indirect
 	github.com/kubernetes-csi/node-driver-registrar v1.3.1-0.20261123145223-94d9281501c9 // indirect
 	github.com/kylelemons/godebug v1.1.0 // indirect

@@ -1,37 +1,44 @@
-{{- range $name, $class := .Values.storageClasses }}
+{{- include "azdisk.checks" . }}
+{{- /* A trial's classes are its own, and never the default, whatever values it shares with the later install. */}}
+{{- $trial := not (empty .Values.trial.nodeLabels) }}
+{{- $suffix := ternary "-trial" "" $trial }}
+{{- range $name, $class := merge (deepCopy .Values.storageClasses) (ternary (dict "azdisk" dict) dict $trial) }}
+{{- $annotations := deepCopy ($class.annotations | default dict) }}
+{{- if and $class.default (not $trial) }}{{ $_ := set $annotations "storageclass.kubernetes.io/is-default-class" "true" }}{{ end }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "azdisk.labels" $ | nindent 4 }}
-  {{- if $class.default }}
-  annotations:
-    storageclass.kubernetes.io/is-default-class: "true"
-  {{- end }}
-provisioner: {{ $.Values.driverName }}
-allowVolumeExpansion: true
+{{ include "azdisk.metadata" (list $ "class" (dict "name" (print $name $suffix) "namespace" "" "labels" $class.labels "annotations" $annotations)) }}
+provisioner: {{ include "azdisk.driver" $ }}
+allowVolumeExpansion: {{ dig "allowVolumeExpansion" true $class }}
 reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
 volumeBindingMode: {{ $class.volumeBindingMode | default "WaitForFirstConsumer" }}
 {{- with $class.mountOptions }}
 mountOptions: {{ toJson . }}
 {{- end }}
+{{- with $class.allowedTopologies }}
+allowedTopologies: {{ toJson . }}
+{{- end }}
 {{- include "azdisk.parameters" $class }}
 {{- end }}
 {{- range $name, $class := .Values.snapshotClasses }}
+{{- $annotations := deepCopy ($class.annotations | default dict) }}
+{{- if and $class.default (not $trial) }}{{ $_ := set $annotations "snapshot.storage.kubernetes.io/is-default-class" "true" }}{{ end }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "azdisk.labels" $ | nindent 4 }}
-  {{- if $class.default }}
-  annotations:
-    snapshot.storage.kubernetes.io/is-default-class: "true"
-  {{- end }}
-driver: {{ $.Values.driverName }}
+{{ include "azdisk.metadata" (list $ "class" (dict "name" (print $name $suffix) "namespace" "" "labels" $class.labels "annotations" $annotations)) }}
+driver: {{ include "azdisk.driver" $ }}
 deletionPolicy: {{ $class.deletionPolicy | default "Delete" }}
 {{- include "azdisk.parameters" $class }}
+{{- end }}
+
+{{- /* Class parameters are strings, however the values file spells them. */}}
+{{- define "azdisk.parameters" -}}
+{{- with .parameters }}
+parameters:
+  {{- range $key, $value := . }}
+  {{ $key | quote }}: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+  {{- end }}
+{{- end }}
 {{- end }}

@@ -1,70 +1,72 @@
-{{- $account := .Values.controller.serviceAccount.name }}
-{{- $name := printf "%s-controller" .Release.Name }}
+{{- include "azdisk.checks" . }}
+{{- $account := include "azdisk.controllerAccount" . }}
 {{- if .Values.controller.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ $account }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "azdisk.labels" . | nindent 4 }}
-  {{- with .Values.workloadIdentity.clientID }}
-  annotations:
-    azure.workload.identity/client-id: {{ quote . }}
-    {{- with $.Values.workloadIdentity.tenantID }}
-    azure.workload.identity/tenant-id: {{ quote . }}
-    {{- end }}
-  {{- end }}
+{{ include "azdisk.metadata" (list . "controller" (dict "name" $account "annotations" .Values.controller.serviceAccount.annotations)) }}
 {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "azdisk.labels" . | nindent 4 }}
-rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  {{- if and .Values.failover.enabled (not .Values.failover.reportOnly) }}
-  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
-  {{- end }}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
-  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattributesclasses], verbs: [get, list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses, volumesnapshotcontents], verbs: [get, list, watch]}
-  {{- if .Values.snapshots.enabled }}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents, volumesnapshotcontents/status], verbs: [update, patch]}
-  {{- end }}
----
-{{ include "azdisk.binding" (list . "ClusterRole" $name $account) }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-{{ include "azdisk.metadata" (list . "controller") }}
-rules:
-  # A controller of an earlier release renews by patch, and still runs during an upgrade.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
----
-{{ include "azdisk.binding" (list . "Role" $name $account .Release.Namespace) }}
+
+{{- define "azdisk.controllerRules" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+- {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattributesclasses], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, patch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses, volumesnapshotcontents], verbs: [get, list, watch]}
+{{- if .snapshots.enabled }}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents, volumesnapshotcontents/status], verbs: [update, patch]}
+{{- end }}
+{{- if and .failover.enabled (not .failover.reportOnly) }}
+# Failover taints a dead node or, if its Node is gone, deletes what the taint would have.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
+{{- end }}
+{{- end }}
+{{- include "azdisk.role" (list . "controller" (dict "account" $account "namespace" "" "rules" (include "azdisk.controllerRules" .Values))) }}
+
+{{- define "azdisk.replicaRules" }}
+# A controller of an earlier release renews by patch, and still runs during an upgrade.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+{{- $pods := list }}
+{{- range until (int .Values.controller.replicas) }}{{ $pods = append $pods (printf "%s-controller-%d" (include "azdisk.name" $) .) }}{{ end }}
+{{- with $pods }}
+# A standby that shares a node with another replica deletes its own pod, once another node can take it.
+- {apiGroups: [""], resources: [pods], resourceNames: {{ toJson . }}, verbs: [delete]}
+{{- end }}
+{{- end }}
+{{- include "azdisk.role" (list . "controller" (dict "account" $account "namespace" .Release.Namespace "rules" (include "azdisk.replicaRules" .))) }}
+
+{{- /* Takes the names of Secrets. An empty one stands for all. */}}
+{{- define "azdisk.secretRules" }}
+- {apiGroups: [""], resources: [secrets], verbs: [get]{{ if not (has "" .) }}, resourceNames: {{ uniq . | sortAlpha | toJson }}{{ end }}}
+{{- end }}
 {{- with .Values.cloudConfig }}
 {{- if .secretName }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ $.Release.Name }}-cloud-config
-  namespace: {{ .secretNamespace }}
-  labels:
-    {{- include "azdisk.labels" $ | nindent 4 }}
-rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote .secretName }}], verbs: [get]}
----
-{{ include "azdisk.binding" (list $ "Role" (printf "%s-cloud-config" $.Release.Name) $account .secretNamespace) }}
+{{- include "azdisk.role" (list $ "cloud-config" (dict "account" $account "namespace" .secretNamespace "rules" (include "azdisk.secretRules" (list .secretName)))) }}
 {{- end }}
+{{- end }}
+
+{{- /* A sidecar gives up if it cannot read a Secret that a class names. */}}
+{{- $secrets := .Values.rbac.classSecrets }}
+{{- range concat (values .Values.storageClasses) (values .Values.snapshotClasses) }}
+{{- $parameters := .parameters | default dict }}
+{{- range $key, $secret := $parameters }}
+{{- $namespace := get $parameters (print $key "space") }}
+{{- if and (regexMatch "/(provisioner|controller-[a-z]+|snapshotter(-list)?)-secret-name$" $key) $namespace (not (contains "${" (print $secret $namespace))) }}
+{{- $secrets = append $secrets (dict "namespace" $namespace "name" $secret) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $byNamespace := dict }}
+{{- range $secrets }}
+{{- $_ := set $byNamespace .namespace (append (get $byNamespace .namespace | default list) .name) }}
+{{- end }}
+{{- range $namespace, $names := $byNamespace }}
+{{- include "azdisk.role" (list $ "class-secrets" (dict "account" $account "namespace" $namespace "rules" (include "azdisk.secretRules" $names))) }}
 {{- end }}

@@ -1,10 +1,8 @@
+{{- include "azdisk.checks" . }}
 {{- if .Values.csiDriver.create }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
-metadata:
-  name: {{ .Values.driverName }}
-  labels:
-    {{- include "azdisk.labels" . | nindent 4 }}
+{{ include "azdisk.metadata" (list . "driver" (dict "name" (include "azdisk.driver" .) "namespace" "")) }}
 spec:
   attachRequired: true
   podInfoOnMount: false

@@ -1,50 +1,48 @@
+{{- include "azdisk.checks" . }}
 {{- $node := .Values.node }}
 {{- $sidecars := .Values.sidecars }}
-{{- $this := list . "node" }}
-{{- $pluginDir := printf "%s/plugins/%s" $node.kubeletDir .Values.driverName }}
+{{- $driver := include "azdisk.driver" . }}
+{{- $pluginDir := printf "%s/plugins/%s" $node.kubeletDir $driver }}
+{{- $port := dict }}
+{{- range list "port" "securePort" "livenessPort" "registrarPort" }}
+{{- $_ := set $port . (include "azdisk.port" (list $ (get $node .))) }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "azdisk.metadata" $this }}
+{{ include "azdisk.metadata" (list . "node" (set (pick $node "labels" "annotations") "namespace" (include "azdisk.nodeNamespace" .))) }}
 spec:
+  {{- with $node.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- else }}
   updateStrategy:
     rollingUpdate:
       maxUnavailable: {{ $node.maxUnavailable }}
+  {{- end }}
   selector:
     matchLabels:
-      {{- include "azdisk.selector" $this | nindent 6 }}
+      {{- include "azdisk.selector" (list . "node") | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- include "azdisk.selector" $this | nindent 8 }}
-        {{- include "azdisk.items" (list $node.podLabels 8) }}
-      annotations:
-        kubectl.kubernetes.io/default-container: azdisk
-        {{- include "azdisk.items" (list $node.podAnnotations 8) }}
+    {{- include "azdisk.podMetadata" (list . "node" $node dict) | nindent 4 }}
     spec:
-      serviceAccountName: {{ .Release.Name }}-node
+      serviceAccountName: {{ include "azdisk.nodeAccount" . | quote }}
+      automountServiceAccountToken: true
       # Instance metadata may be closed to pod networks.
       hostNetwork: true
       hostPID: {{ $node.hostPID }}
       terminationGracePeriodSeconds: {{ int $node.terminationGracePeriodSeconds }}
-      {{- include "azdisk.placement" (list . $node) | nindent 6 }}
-      tolerations:
-        {{- toYaml $node.tolerations | nindent 8 }}
-      {{- with $node.affinity }}
-      affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      securityContext:
-        runAsUser: 0
+      {{- include "azdisk.placement" (list . $node .Values.trial.nodeLabels) | nindent 6 }}
+      tolerations: {{ toJson $node.tolerations }}
+      securityContext: {{ toJson $node.podSecurityContext }}
       # As a native sidecar it outlasts the plugin. Once it stops, the kubelet can unmount nothing.
       initContainers:
         - name: registrar
           restartPolicy: Always
           {{- include "azdisk.sidecar" (list . $sidecars.registrar) | nindent 10 }}
             - --kubelet-registration-path={{ $pluginDir }}/csi.sock
-            - --http-endpoint=127.0.0.1:{{ int $node.registrarPort }}
+            - --http-endpoint=127.0.0.1:{{ $port.registrarPort }}
             {{- include "azdisk.items" (list $sidecars.registrar.extraArgs 12) }}
           livenessProbe:
-            httpGet: {host: 127.0.0.1, path: /healthz, port: {{ int $node.registrarPort }}}
+            httpGet: {host: 127.0.0.1, path: /healthz, port: {{ $port.registrarPort }}}
             periodSeconds: 20
             timeoutSeconds: 15
             failureThreshold: 5
@@ -57,9 +55,10 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --endpoint=unix:///csi/csi.sock
-            - --drivername={{ .Values.driverName }}
+            - --drivername={{ $driver }}
             - --v={{ int .Values.logLevel }}
-            - --metrics-address=:{{ int $node.port }}
+            - --metrics-address=:{{ $port.port }}
+            - --secure-metrics-address=:{{ $port.securePort }}
             - --nodeid=$(KUBE_NODE_NAME)
             - --cloud-config-secret-name=
             - --volume-attach-limit={{ int $node.volumeAttachLimit }}
@@ -71,17 +70,17 @@ spec:
             - --enable-snapshot-metadata
             {{- end }}
             {{- include "azdisk.items" (list $node.extraArgs 12) }}
-          env:
-            - {name: KUBE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            {{- include "azdisk.items" (list $node.extraEnv 12) }}
+          {{- $nodeName := dict "name" "KUBE_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName")) }}
+          {{- include "azdisk.env" (list . (prepend $node.extraEnv $nodeName)) | nindent 10 }}
           ports:
-            - {name: metrics, containerPort: {{ int $node.port }}}
+            - {name: metrics, containerPort: {{ $port.port }}}
+            - {name: secure-metrics, containerPort: {{ $port.securePort }}}
           lifecycle:
             preStop:
               exec:
-                command: [/azdisk-csi, --pre-stop-hook, --drivername={{ .Values.driverName }}]
+                command: [/azdisk-csi, --pre-stop-hook, --drivername={{ $driver }}]
           livenessProbe:
-            httpGet: {host: 127.0.0.1, path: /healthz, port: {{ int $node.livenessPort }}}
+            httpGet: {host: 127.0.0.1, path: /healthz, port: {{ $port.livenessPort }}}
             periodSeconds: 20
             timeoutSeconds: 15
             failureThreshold: 5
@@ -89,10 +88,8 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources:
-            {{- toYaml $node.resources | nindent 12 }}
-          securityContext:
-            privileged: true
+          resources: {{ toJson $node.resources }}
+          securityContext: {{ toJson $node.securityContext }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
             - {name: plugins, mountPath: {{ $node.kubeletDir }}/plugins, mountPropagation: Bidirectional}
@@ -106,7 +103,7 @@ spec:
             {{- include "azdisk.items" (list $node.extraVolumeMounts 12) }}
         - name: liveness-probe
           {{- include "azdisk.sidecar" (list . $sidecars.livenessProbe) | nindent 10 }}
-            - --http-endpoint=127.0.0.1:{{ int $node.livenessPort }}
+            - --http-endpoint=127.0.0.1:{{ $port.livenessPort }}
             - --probe-timeout=10s
             {{- include "azdisk.items" (list $sidecars.livenessProbe.extraArgs 12) }}
           volumeMounts: [{name: socket, mountPath: /csi}]

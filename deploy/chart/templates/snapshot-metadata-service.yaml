@@ -1,61 +1,46 @@
+{{- include "azdisk.checks" . }}
 {{- if .Values.snapshotMetadata.enabled }}
 {{- $tls := .Values.snapshotMetadata.tls }}
-{{- $this := list . "snapshot-metadata" }}
-{{- $name := printf "%s-snapshot-metadata" .Release.Name }}
+{{- $driver := include "azdisk.driver" . }}
+{{- $name := printf "%s-snapshot-metadata" (include "azdisk.name" .) }}
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
-{{- $ca := b64enc $tls.caCert }}
 {{- if ne (empty $tls.secretName) (empty $tls.caCert) }}
 {{- fail "snapshotMetadata.tls.secretName and snapshotMetadata.tls.caCert go together: set both or neither" }}
 {{- end }}
-{{- if not $tls.secretName }}
-{{- /* An upgrade keeps the certificate that the first install made. */}}
-{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
-{{- if not $data }}
-{{- $signer := genCA (printf "%s-ca" $name) 3650 }}
-{{- $server := genSignedCert $name nil (list $host) 3650 $signer }}
-{{- $data = dict "ca.crt" (b64enc $signer.Cert) "tls.crt" (b64enc $server.Cert) "tls.key" (b64enc $server.Key) }}
+{{- if not (or $tls.secretName .Values.rbac.create) }}
+{{- fail "with rbac.create=false, set snapshotMetadata.tls: the pod announces its own certificate only under the chart's ClusterRole" }}
 {{- end }}
-{{- $ca = get $data "ca.crt" }}
-apiVersion: v1
-kind: Secret
-{{ include "azdisk.metadata" $this }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $data | nindent 2 }}
-{{- end }}
----
 apiVersion: v1
 kind: Service
-{{ include "azdisk.metadata" $this }}
+{{ include "azdisk.metadata" (list . "snapshot-metadata" dict) }}
 spec:
   selector:
-    {{- include "azdisk.selector" $this | nindent 4 }}
+    {{- include "azdisk.selector" (list . "snapshot-metadata") | nindent 4 }}
   ports:
     - {name: grpc, port: 443, targetPort: grpc}
+{{- if $tls.secretName }}
 ---
 # Backup tools find the service by the driver's name.
 apiVersion: cbt.storage.k8s.io/v1beta1
 kind: SnapshotMetadataService
-metadata:
-  name: {{ .Values.driverName }}
-  labels:
-    {{- include "azdisk.labels" . | nindent 4 }}
+{{ include "azdisk.metadata" (list . "snapshot-metadata" (dict "name" $driver "namespace" "")) }}
 spec:
   address: {{ $host }}:443
   audience: {{ $host }}
-  caCert: {{ $ca }}
----
-# The controller's own role already lets the sidecar read snapshots and their classes.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "azdisk.labels" . | nindent 4 }}
-rules:
-  - {apiGroups: [cbt.storage.k8s.io], resources: [snapshotmetadataservices], resourceNames: [{{ .Values.driverName }}], verbs: [get]}
-  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
----
-{{ include "azdisk.binding" (list . "ClusterRole" $name .Values.controller.serviceAccount.name) }}
+  caCert: {{ b64enc $tls.caCert }}
+{{- end }}
+{{- $rules := include "azdisk.metadataRules" (dict "driver" $driver "name" $name "announces" (empty $tls.secretName)) }}
+{{- include "azdisk.role" (list . "snapshot-metadata" (dict "account" (include "azdisk.controllerAccount" .) "namespace" "" "rules" $rules)) }}
+{{- end }}
+
+{{- /* The controller's own role already lets the sidecar read snapshots and their classes. */}}
+{{- define "azdisk.metadataRules" }}
+- {apiGroups: [cbt.storage.k8s.io], resources: [snapshotmetadataservices], resourceNames: [{{ .driver }}], verbs: [get]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- if .announces }}
+# The pod makes its certificate, and announces it in an object that this role owns.
+- {apiGroups: [cbt.storage.k8s.io], resources: [snapshotmetadataservices], resourceNames: [{{ .driver }}], verbs: [create, patch]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ .name }}], verbs: [get]}
+{{- end }}
 {{- end }}

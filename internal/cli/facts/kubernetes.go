@@ -44,6 +44,8 @@ type Volume struct {
 	Shared                    bool
 	FSType                    string
 	Attributes                map[string]string
+	// Secrets are those that the controller's sidecars read for it, each as its Key.
+	Secrets []string
 }
 
 // Title names the volume as its users know it.
@@ -88,6 +90,10 @@ type Node struct {
 	// OutOfService means that the node has the taint that lets its volumes go at once.
 	OutOfService bool
 	Annotations  map[string]string
+	// Reserved means that the node has a taint that keeps ordinary pods away for good.
+	Reserved bool
+	// KubeletIdentity is the client ID of the identity that AKS gave its VM, if any.
+	KubeletIdentity string
 	// InUse holds the Keys of the disks that the kubelet has mounted or is mounting,
 	// and Told those that it was told are attached.
 	InUse, Told []string
@@ -134,6 +140,9 @@ type Plugin struct {
 	Ready           int
 	// Flags holds "true" for a flag that has no value.
 	Flags map[string]string
+	// Account is its service account. ClientID is set if it signs in with workload identity, and HostConfig if it mounts its azure.json from the host.
+	Account, ClientID string
+	HostConfig        bool
 }
 
 // Event is a Kubernetes Event with its repeats.

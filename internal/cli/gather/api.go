@@ -2,8 +2,10 @@ package gather
 
 import (
 	"context"
+	"strings"
 	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -31,6 +33,20 @@ func (a *API) Reopen(ctx context.Context, attachment *facts.Attachment) error {
 		"metadata": {"resourceVersion": attachment.ResourceVersion},
 		"status":   {"attached": false, "attachmentMetadata": nil},
 	}, "status")
+}
+
+// trialGuard is how the chart's admission policy for a trial signs its refusals.
+const trialGuard = "is kept for the trial of azdisk"
+
+// KeepsDefaultDriverOff asks, with a dry run, whether the API would refuse that driver an attachment to a node.
+func (a *API) KeepsDefaultDriverOff(ctx context.Context, node string) (bool, error) {
+	probe := &storagev1.VolumeAttachment{Spec: storagev1.VolumeAttachmentSpec{Attacher: DefaultDriver, NodeName: node}}
+	probe.Name, probe.Spec.Source.PersistentVolumeName = "azdisk-preflight", new("azdisk-preflight")
+	err := a.Attachments.Rehearse(ctx, probe)
+	if err != nil && strings.Contains(err.Error(), trialGuard) {
+		return true, nil
+	}
+	return false, err
 }
 
 // Names lists the objects of a kind, for shell completion.

@@ -135,6 +135,11 @@ func Parameter(parameters map[string]string, key string) string {
 type Setup struct {
 	*facts.Facts
 	AttributeClasses, SnapshotClasses facts.Table[facts.Class]
+	// DefaultDriver is its attachments and its registrations, if the driver that was asked about has another name.
+	DefaultDriver struct {
+		Attachments   facts.Table[facts.Attachment]
+		Registrations facts.Table[facts.Registration]
+	}
 }
 
 // Setup reads the cluster's nodes, VMs, classes, volumes and driver.
@@ -146,6 +151,11 @@ func (s Sources) Setup(ctx context.Context) *Setup {
 	fill(ctx, g, g.API.SnapshotClasses, &setup.SnapshotClasses, g.driver.snapshotClass)
 	g.lister().listVMs(ctx, azure.Model)
 	g.relistAttachments(ctx)
+	if other := driver(DefaultDriver); g.driver != other {
+		g.asked[g.API.Attachments.Scope], g.asked[g.API.CSINodes.Scope] = false, false
+		fill(ctx, g, g.API.Attachments, &setup.DefaultDriver.Attachments, other.attachment)
+		fill(ctx, g, g.API.CSINodes, &setup.DefaultDriver.Registrations, other.registration)
+	}
 	g.readSizes(ctx, true)
 	g.end()
 	return setup

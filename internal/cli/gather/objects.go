@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/kube"
@@ -85,6 +86,11 @@ func (d driver) volume(v *corev1.PersistentVolume) *facts.Volume {
 	}
 	if csi := v.Spec.CSI; csi != nil {
 		volume.FSType, volume.Attributes = csi.FSType, csi.VolumeAttributes
+		for _, secret := range []*corev1.SecretReference{csi.ControllerPublishSecretRef, csi.ControllerExpandSecretRef} {
+			if secret != nil {
+				volume.Secrets = append(volume.Secrets, facts.Key(secret.Namespace, secret.Name))
+			}
+		}
 	} else {
 		volume.FSType = value(value(v.Spec.AzureDisk).FSType)
 	}
@@ -124,8 +130,15 @@ func (d driver) node(n *corev1.Node) *facts.Node {
 		Name: node.Name, ProviderID: node.ProviderID, ResourceGroup: node.ResourceGroup, PrivateIPs: node.PrivateIPs,
 		Ready: node.Ready, Since: kube.ReadyCondition(n).LastTransitionTime.Time, OutOfService: node.Fence != cluster.Unfenced,
 		Windows: n.Labels[corev1.LabelOSStable] == "windows", Annotations: n.Annotations,
+		Reserved: slices.ContainsFunc(n.Spec.Taints, reserves), KubeletIdentity: n.Labels["kubernetes.azure.com/kubelet-identity-client-id"],
 		InUse: diskKeys(kube.VolumesInUse(n)), Told: diskKeys(kube.VolumesAttached(n)),
 	}
+}
+
+// reserves is false for the taints that Kubernetes and a starting driver set and lift by themselves.
+func reserves(t corev1.Taint) bool {
+	return t.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(t.Key, "node.kubernetes.io/") &&
+		!strings.HasPrefix(t.Key, "node.cloudprovider.kubernetes.io/") && !strings.HasSuffix(t.Key, "/agent-not-ready")
 }
 
 // diskKeys counts a disk whichever driver mounted it.
@@ -180,11 +193,25 @@ func (d driver) plugin(pod corev1.PodSpec, workload facts.Plugin) *facts.Plugin 
 		ours := container.Name == "azdisk" || strings.Contains(container.Image, "azdisk-csi")
 		flags := flagsOf(container.Args)
 		if (ours || container.Name == "azuredisk") && flags["snapshot-metadata-only"] != "true" && cmp.Or(flags["drivername"], DefaultDriver) == string(d) {
-			workload.Upstream, workload.Flags = !ours, flags
+			workload.Upstream, workload.Flags, workload.Account = !ours, flags, cmp.Or(pod.ServiceAccountName, "default")
+			if envOf(container, "AZURE_FEDERATED_TOKEN_FILE") != "" {
+				workload.ClientID = envOf(container, "AZURE_CLIENT_ID")
+			}
+			file := cmp.Or(envOf(container, "AZURE_CREDENTIAL_FILE"), config.DefaultFile)
+			workload.HostConfig = slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil && strings.HasPrefix(file, v.HostPath.Path) })
 			return &workload
 		}
 	}
 	return nil
+}
+
+func envOf(container corev1.Container, name string) (text string) {
+	for _, variable := range container.Env {
+		if variable.Name == name {
+			text = variable.Value
+		}
+	}
+	return text
 }
 
 func flagsOf(args []string) map[string]string {

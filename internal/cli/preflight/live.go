@@ -44,13 +44,18 @@ type Trial struct {
 
 // NewTrial picks the named node, or the ready one with the fewest disks. It changes nothing.
 // traffic must be the transport of the sources' Azure client.
-func NewTrial(sources gather.Sources, f *facts.Facts, nodeName string, traffic *recording.Recorder) (*Trial, error) {
+// Beside another driver, it keeps to this one's nodes.
+func NewTrial(sources gather.Sources, setup *gather.Setup, nodeName string, traffic *recording.Recorder) (*Trial, error) {
+	f, beside := setup.Facts, besideDefaultDriver(setup)
 	t := &Trial{sources: sources, facts: f, traffic: traffic}
 	for i := range t.Disks {
 		t.Disks[i] = azure.ID{Group: f.Home, Type: azure.TypeDisk, Name: "azdisk-preflight-" + strings.ToLower(rand.Text()[:10])}
 	}
 	for _, node := range f.Nodes.All() {
 		vm, _ := f.VMOf(node)
+		if beside && f.Registrations.Find(node.Name) == nil {
+			continue
+		}
 		if vm == nil || (nodeName != "" && node.Name != nodeName) || !node.Ready || !vm.State.Is(azure.Succeeded) {
 			continue
 		}
@@ -63,7 +68,7 @@ func NewTrial(sources gather.Sources, f *facts.Facts, nodeName string, traffic *
 	case len(f.Gaps) > 0:
 		return nil, errors.New("the live trial needs both Kubernetes and Azure in full view")
 	case t.vm == nil && nodeName != "":
-		return nil, fmt.Errorf("node %q is not a ready node with a healthy VM and two free slots", nodeName)
+		return nil, fmt.Errorf("node %q is not a ready node of this driver with a healthy VM and two free slots", nodeName)
 	case t.vm == nil:
 		return nil, errors.New("no node is ready, with a healthy VM and two free slots")
 	}

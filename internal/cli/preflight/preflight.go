@@ -69,7 +69,10 @@ func Run(ctx context.Context, sources gather.Sources, setup *gather.Setup, login
 		r.checkKeySets(ctx)
 		r.checkRegion(ctx)
 	}
+	r.checkIdentity()
 	r.checkNodes()
+	r.checkPool(ctx)
+	r.checkSecrets(ctx)
 	r.checks = append(r.checks, checkClasses(ctx, sources, setup)...)
 	r.checks = append(r.checks, differences(setup.Facts)...)
 	return r.checks

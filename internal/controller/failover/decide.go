@@ -24,28 +24,45 @@ type decision struct {
 	cause error
 }
 
-// judge decides about a node that is not ready.
+// judge decides about a node that is not ready, or has been deleted.
 func (f *Fencer) judge(ctx context.Context, c *nodeCase) decision {
-	id, err := azure.ParseProviderID(c.node.ProviderID)
-	if err != nil {
-		return decision{reason.NodeNotFenced, "The node is not ready, but has no Azure provider ID to tell which VM it is", err}
+	goneBefore := c.power == vmset.Gone
+	situation, vm, err := "The node is not ready", "its VM", error(nil)
+	if c.departed {
+		situation = "The Node is deleted"
+		c.power, err = f.readPowerOf(ctx, c.node.Name)
+	} else if id, badID := azure.ParseProviderID(c.node.ProviderID); badID != nil {
+		return decision{reason.NodeNotFenced, situation + ", but has no Azure provider ID to tell which VM it is", badID}
+	} else {
+		vm = "VM " + id.ShortName()
+		c.power, err = f.readPower(ctx, id)
 	}
-	state, err := f.readPower(ctx, id)
-	goneBefore := c.seenGone
-	c.seenGone = state == vmset.Gone
-	finding := fmt.Sprintf("VM %s is %s", id.ShortName(), state)
+	finding := fmt.Sprintf("%s is %s", vm, c.power)
 	switch {
 	case err != nil:
-		return decision{reason.NodeNotFenced, "The node is not ready, but Azure cannot tell the state of VM " + id.ShortName(), err}
-	case !state.Off():
-		return decision{reason: reason.NodeNotFenced, message: "The node is not ready, but " + finding + " and may still use its disks"}
-	case state == vmset.Gone && !goneBefore:
+		return decision{reason.NodeNotFenced, situation + ", but Azure cannot tell the state of " + vm, err}
+	case !c.power.Off():
+		return decision{reason: reason.NodeNotFenced, message: situation + ", but " + finding + " and may still use its disks"}
+	case c.power == vmset.Gone && !goneBefore:
 		c.due = time.Now().Add(confirmGoneAfter)
 		return decision{}
 	case f.ReportOnly:
-		return decision{reason: reason.NodeWouldBeFenced, message: finding + "; with --failover=on its pods and disks would move now"}
+		return decision{reason: reason.NodeWouldBeFenced, message: situation + " and " + finding + "; with --failover=on its pods and disks would move now"}
+	case c.departed:
+		return f.vacate(ctx, c.node.Name, situation+" and "+finding)
 	}
 	return f.fence(ctx, c.node, finding)
+}
+
+// vacate takes no slot: the deletion of the Node is a second witness beside Azure.
+func (f *Fencer) vacate(ctx context.Context, node, finding string) decision {
+	switch vacated, err := f.Cluster.Vacate(ctx, node); {
+	case err != nil:
+		return decision{reason.FenceFailed, finding + ", but its pods and attachments could not be deleted", err}
+	case !vacated:
+		return decision{}
+	}
+	return decision{reason: reason.NodeVacated, message: finding + ", so its pods and attachments are deleted and its disks move now"}
 }
 
 func (f *Fencer) fence(ctx context.Context, node cluster.Node, finding string) decision {
@@ -63,6 +80,12 @@ func (f *Fencer) fence(ctx context.Context, node cluster.Node, finding string) d
 	return decision{reason: reason.NodeFenced, message: finding + ", so the node is tainted as out of service and its pods and disks move now"}
 }
 
+func (f *Fencer) hasFreeSlot() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.marked)+len(f.unseen) < f.MaxNodes
+}
+
 func (f *Fencer) takeSlot(node string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -75,8 +98,9 @@ func (f *Fencer) takeSlot(node string) bool {
 
 // release decides about a fenced node that is ready again.
 func (f *Fencer) release(ctx context.Context, node string) decision {
-	attached, err := f.hasAttachments(ctx, node)
-	if attached {
+	// The taint has Kubernetes detach every driver's volumes, so all of them must be gone.
+	left, err := f.Cluster.Leftovers(ctx, node)
+	if left.Attachments > 0 {
 		return decision{reason: reason.FenceKept, message: "The node is ready again, and stays tainted until its old attachments are gone"}
 	}
 	var lifted bool
@@ -90,15 +114,6 @@ func (f *Fencer) release(ctx context.Context, node string) decision {
 		return decision{}
 	}
 	return decision{reason: reason.NodeUnfenced, message: "The node is ready again and its old attachments are gone, so its taint is removed"}
-}
-
-// hasAttachments takes the cache's yes, but only the API's no.
-func (f *Fencer) hasAttachments(ctx context.Context, node string) (bool, error) {
-	if claims, err := f.Cluster.Claims(ctx, node, nil); err == nil && len(claims) > 0 {
-		return true, nil
-	}
-	left, err := f.Cluster.Leftovers(ctx, node)
-	return left.Attachments > 0, err
 }
 
 // BeforeDetach refuses a detach from a node that we fenced, unless the disk is
@@ -126,8 +141,8 @@ func (f *Fencer) BeforeDetach(ctx context.Context, nodeID string, vm azure.ID) e
 // nodeName finds the Node of a CSI node ID, which may be the VM's name instead.
 func (f *Fencer) nodeName(ctx context.Context, nodeID string, vm azure.ID) (string, error) {
 	name := strings.ToLower(nodeID)
-	if _, found, err := f.Cluster.Node(ctx, name); found || err != nil {
-		return name, err
+	if node, found, err := f.Cluster.Node(ctx, name); found || err != nil {
+		return node.Name, err
 	}
 	nodes, err := f.Cluster.Nodes(ctx)
 	for _, node := range nodes {

@@ -164,18 +164,58 @@ func TestANodeThatComesBackMakesRoomForTheNext(t *testing.T) {
 	})
 }
 
-func TestAnOutageOfManyNodesStaysWithinAzuresBudgets(t *testing.T) {
+// The dead nodes come last, after the others, of which every third has reads that hang. Time is fake.
+func TestDeadNodesAreFoundAmongManyThatAreNotReady(t *testing.T) {
+	for _, c := range []struct {
+		others   int
+		shutDown bool
+		within   time.Duration
+	}{{100, false, time.Minute}, {1000, false, 2 * time.Minute}, {1000, true, soon}} {
+		inWorld(t, func(w *world) {
+			const dead = 10
+			w.restart(Config{MaxNodes: dead})
+			for i := range c.others {
+				vm := w.add(sim.NodeSpec{Kind: sim.Uniform, Pool: fmt.Sprint("pool", i/100, "x")})
+				if w.fail(vm, sim.Running); i%3 == 0 {
+					w.cloud.Inject(sim.Fault{Resource: vm.ID, Effect: sim.Delay{Request: time.Hour}})
+				}
+			}
+			time.Sleep(2 * tick)
+			for range dead {
+				vm := w.add(kinds[1])
+				w.fail(vm, sim.Deallocated)
+				w.edit(vm, func(r *record) { r.ShutDown = c.shutDown })
+			}
+			began := time.Now()
+			for w.fencedCount() < dead && time.Since(began) <= c.within {
+				time.Sleep(tick)
+			}
+			w.Logf("%+v: %d fenced after %v (simulated)", c, w.fencedCount(), time.Since(began))
+			if counts := w.cloud.Counts(); time.Since(began) > c.within || counts.Throttled > 0 {
+				w.Errorf("%+v: %+v", c, counts)
+			}
+		})
+	}
+}
+
+func TestADeletedNodeIsVacatedOnlyOnceItsVMIsOff(t *testing.T) {
 	inWorld(t, func(w *world) {
-		for range 80 {
-			w.fail(w.add(kinds[1]), sim.Running)
+		for _, kind := range kinds {
+			stopped, gone := w.add(kind), w.add(kind)
+			w.edit(stopped, func(r *record) { r.deleted = true })
+			w.after(later, stopped, cluster.Unfenced, reason.NodeNotFenced)
+			w.fail(stopped, sim.Deallocated)
+			w.after(later, stopped, cluster.Unfenced, reason.NodeVacated)
+
+			w.ok(w.cloud.DeleteNode(gone.ID))
+			w.edit(gone, func(r *record) { r.deleted = true })
+			w.after(2*soon, gone, cluster.Unfenced, reason.NodeVacated)
 		}
-		dead := w.add(kinds[1])
-		time.Sleep(20 * time.Second)
-		w.fail(dead, sim.Stopped)
-		w.after(soon, dead, cluster.FencedByUs, reason.NodeFenced)
-		if counts := w.cloud.Counts(); counts.Throttled > 0 || counts.Total() > perTick*25 {
-			w.Errorf("in 25 s: %+v", counts)
-		}
+		w.restart(Config{ReportOnly: true})
+		vm := w.add(sim.NodeSpec{})
+		w.fail(vm, sim.Stopped)
+		w.edit(vm, func(r *record) { r.deleted = true })
+		w.after(later, vm, cluster.Unfenced, reason.NodeWouldBeFenced)
 	})
 }
 

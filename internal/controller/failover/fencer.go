@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,6 +17,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/internal/reason"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // DefaultMaxNodes bounds the harm if Azure's word should ever be wrong.
@@ -24,8 +26,8 @@ const DefaultMaxNodes = 3
 const (
 	// tick is how often the cached nodes are looked at, which costs no request.
 	tick = time.Second
-	// perTick keeps an outage of many nodes to a fifth of the principal's reads.
-	perTick = 5
+	// perTick keeps an outage of many nodes to half of the principal's reads, and leaves the rest for the moves.
+	perTick = 12
 	// A VM allows twelve reads a minute, and its detaches need some of them.
 	eagerRecheck, lazyRecheck = 10 * time.Second, 30 * time.Second
 	eagerFor                  = 5 * time.Minute
@@ -42,6 +44,9 @@ type Cluster interface {
 	Fence(ctx context.Context, judged cluster.Node, why string) (fenced bool, err error)
 	// Unfence takes our own mark off a node that is ready.
 	Unfence(ctx context.Context, node string) (lifted bool, err error)
+	// Departed returns the nodes that were deleted with attachments left, and Vacate ends those, unless the node is back.
+	Departed(ctx context.Context) ([]string, error)
+	Vacate(ctx context.Context, node string) (vacated bool, err error)
 	// FenceOf and Leftovers read the API, not a cache.
 	FenceOf(ctx context.Context, node string) (cluster.Fence, error)
 	Leftovers(ctx context.Context, node string) (cluster.Leftovers, error)
@@ -51,6 +56,8 @@ type Cluster interface {
 type Config struct {
 	Client  *azure.Client
 	Cluster Cluster
+	// Members finds the VM of a Node that has been deleted.
+	Members *vmset.Membership
 	Events  cluster.Recorder
 	// ReportOnly leaves events, and fences nothing.
 	ReportOnly bool
@@ -78,10 +85,15 @@ type Fencer struct {
 
 // A nodeCase is a node that needs a decision.
 type nodeCase struct {
-	node        cluster.Node
+	// busy is set while a decision is being made. Run then changes nothing here, and reads only node and departed.
+	busy atomic.Bool
+
+	node cluster.Node
+	// departed means that the Node has been deleted, and only its name is known.
+	departed    bool
 	opened, due time.Time
-	// seenGone means that the last read did not find the VM.
-	seenGone bool
+	// power is what the last read found. It is empty before the first, and after one that failed.
+	power vmset.Power
 
 	last     decision
 	reported time.Time
@@ -104,18 +116,28 @@ func New(config Config) *Fencer {
 
 // Run decides until ctx ends. Only the active controller may call it.
 func (f *Fencer) Run(ctx context.Context) {
+	// No decision waits for another, since any read may hang.
+	var deciding sync.WaitGroup
+	defer deciding.Wait()
 	for pause.For(ctx, tick) == nil {
 		nodes, err := f.Cluster.Nodes(ctx)
 		if err != nil {
 			f.Logger.DebugContext(ctx, "failover cannot see the nodes", "error", err)
 			continue
 		}
-		f.noteMarks(nodes)
-		var deciding sync.WaitGroup
-		for _, c := range f.dueCases(nodes) {
-			deciding.Go(func() { f.decide(ctx, c) })
+		departed, err := f.Cluster.Departed(ctx)
+		if err != nil {
+			f.Logger.DebugContext(ctx, "failover cannot see the attachments", "error", err)
 		}
-		deciding.Wait()
+		f.noteMarks(nodes)
+		f.openCases(nodes, departed)
+		for _, c := range f.dueCases() {
+			c.busy.Store(true)
+			deciding.Go(func() {
+				defer c.busy.Store(false)
+				f.decide(ctx, c)
+			})
+		}
 	}
 }
 
@@ -133,24 +155,47 @@ func (f *Fencer) noteMarks(nodes []cluster.Node) {
 	f.fenced.Set(float64(len(marked)))
 }
 
-// dueCases brings the cases up to date, and returns those that have waited longest.
-func (f *Fencer) dueCases(nodes []cluster.Node) []*nodeCase {
-	now, open := time.Now(), map[string]*nodeCase{}
+// openCases brings the cases up to date. One starts afresh if what it is about has changed.
+func (f *Fencer) openCases(nodes []cluster.Node, departed []string) {
+	open := map[string]*nodeCase{}
+	keep := func(node cluster.Node, departed bool) {
+		c := f.cases[node.Name]
+		if c == nil || c.departed != departed || c.node.Ready != node.Ready || c.node.ProviderID != node.ProviderID || c.node.ShutDown != node.ShutDown {
+			c = &nodeCase{node: node, departed: departed, opened: time.Now()}
+		}
+		open[node.Name] = c
+	}
 	for _, node := range nodes {
 		suspect := !node.Ready && node.HasVolumes && node.Fence == cluster.Unfenced
-		back := node.Ready && node.Fence == cluster.FencedByUs
-		if !suspect && !back {
-			continue
+		if back := node.Ready && node.Fence == cluster.FencedByUs; suspect || back {
+			keep(node, false)
 		}
-		c := f.cases[node.Name]
-		if c == nil || c.node.Ready != node.Ready || c.node.ProviderID != node.ProviderID {
-			c = &nodeCase{opened: now}
-		}
-		c.node, open[node.Name] = node, c
+	}
+	for _, name := range departed {
+		keep(cluster.Node{Name: name}, true)
 	}
 	f.cases = open
-	due := slices.DeleteFunc(slices.Collect(maps.Values(open)), func(c *nodeCase) bool { return c.due.After(now) })
-	slices.SortFunc(due, func(a, b *nodeCase) int { return cmp.Or(a.due.Compare(b.due), a.opened.Compare(b.opened)) })
+}
+
+// dueCases returns this tick's share: first those on which something can surely be done, then those that have waited longest.
+func (f *Fencer) dueCases() []*nodeCase {
+	now, canFence := time.Now(), !f.ReportOnly && f.hasFreeSlot()
+	var urgent, others []*nodeCase
+	for _, c := range f.cases {
+		if c.busy.Load() || c.due.After(now) {
+			continue
+		}
+		surelyOff := c.power.Off() || (c.due.IsZero() && (c.node.ShutDown || c.departed))
+		if c.node.Ready || (surelyOff && (canFence || c.departed)) {
+			urgent = append(urgent, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	byWait := func(a, b *nodeCase) int { return cmp.Or(a.due.Compare(b.due), a.opened.Compare(b.opened)) }
+	slices.SortFunc(urgent, byWait)
+	slices.SortFunc(others, byWait)
+	due := slices.Concat(urgent, others)
 	return due[:min(len(due), perTick)]
 }
 

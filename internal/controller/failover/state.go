@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/vmset"
 )
 
@@ -22,4 +23,18 @@ func (f *Fencer) readPower(ctx context.Context, id azure.ID) (vmset.Power, error
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	return vmset.ReadPower(ctx, f.Client, id)
+}
+
+// readPowerOf is readPower for a node whose provider ID is no longer on record.
+func (f *Fencer) readPowerOf(ctx context.Context, node string) (vmset.Power, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	switch vm, err := f.Members.VM(ctx, node, azure.WithRuntime); {
+	case fault.Is(err, fault.NotFound):
+		return vmset.Gone, nil
+	case err != nil:
+		return "", err
+	default:
+		return vmset.PowerOf(&vm), nil
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
+	"github.com/azdisk/azdisk-csi/vmset"
 )
 
 // world is a running Fencer, an in-memory Azure and an orchestrator, in fake time.
@@ -34,6 +35,7 @@ type world struct {
 
 type record struct {
 	cluster.Node
+	deleted      bool
 	attachments  int
 	leavingInUse []string
 }
@@ -53,11 +55,12 @@ func (w *world) restart(config Config) {
 	client, err := simclient.New(w.cloud, azure.Options{})
 	w.ok(err)
 	config.Client, config.Cluster, config.Events = client, w, w
+	config.Members = vmset.NewMembership(vmset.MembershipConfig{Client: client, Cluster: w, Groups: []azure.Group{{Subscription: sim.Subscription, Name: sim.Group}}})
 	w.fencer = New(config)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { w.fencer.Run(ctx) })
-	w.stop = func() { cancel(); running.Wait(); client.Close() }
+	w.stop = func() { cancel(); running.Wait(); config.Members.Close(); client.Close() }
 }
 
 func (w *world) ok(err error) {
@@ -157,7 +160,9 @@ func (w *world) Nodes(context.Context) (nodes []cluster.Node, _ error) {
 		return w.frozen, nil
 	}
 	for _, r := range w.nodes {
-		nodes = append(nodes, r.Node)
+		if !r.deleted {
+			nodes = append(nodes, r.Node)
+		}
 	}
 	return nodes, nil
 }
@@ -170,9 +175,19 @@ func (w *world) Node(ctx context.Context, name string) (cluster.Node, bool, erro
 	return cluster.Node{}, false, err
 }
 
-// Claims is a cache that has not seen any attachment yet.
-func (w *world) Claims(context.Context, string, func(int) bool) ([]cluster.Claim, error) {
-	return nil, nil
+func (w *world) Departed(context.Context) (names []string, _ error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for name, r := range w.nodes {
+		if r.deleted && r.attachments > 0 {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+func (w *world) Vacate(_ context.Context, node string) (bool, error) {
+	return api(w, node, func(r *record) bool { r.attachments = 0; return true })
 }
 
 func api[T any](w *world, node string, do func(*record) T) (result T, err error) {

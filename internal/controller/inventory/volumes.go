@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,7 +22,7 @@ type Listed struct {
 	Handle string
 	// SizeBytes is 0 if it is not known.
 	SizeBytes int64
-	// Nodes are those that the volume is attached to.
+	// Nodes are the CSI IDs of those that the volume is attached to.
 	Nodes []string
 }
 
@@ -120,14 +121,46 @@ func (v *Inventory) Volumes(ctx context.Context) ([]Listed, error) {
 			handles[disk.ID.String()] = azure.Volume{Disk: disk.ID}
 		}
 	}
-	listed := make([]Listed, 0, len(handles))
+	listed, ids := make([]Listed, 0, len(handles)), nodeIDsIn(records)
 	for handle, volume := range handles {
-		on := slices.Compact(slices.Sorted(slices.Values(nodes[volume.Key()])))
+		on := ids.of(nodes[volume.Key()])
 		if disk := disks[volume.Key()]; !disk.Absent || len(on) > 0 {
 			listed = append(listed, Listed{Handle: handle, SizeBytes: disk.Value.SizeBytes, Nodes: on})
 		}
 	}
 	return listed, ctx.Err()
+}
+
+// nodeIDs holds the CSI IDs that differ from their nodes' names. The attacher compares these byte for byte too.
+type nodeIDs map[string]string
+
+func nodeIDsIn(records []cluster.PlacedVolume) nodeIDs {
+	ids := nodeIDs{}
+	for _, record := range records {
+		for _, p := range record.Placements {
+			if p.NodeID != "" && p.NodeID != p.Node {
+				ids[p.Node] = p.NodeID
+			}
+		}
+	}
+	return ids
+}
+
+func (ids nodeIDs) of(names []string) (found []string) {
+	for _, name := range names {
+		found = append(found, cmp.Or(ids[name], name))
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+// NodeIDs returns the CSI IDs of nodes that have attachments.
+func (v *Inventory) NodeIDs(ctx context.Context, names []string) ([]string, error) {
+	if v.config.Records == nil || len(names) == 0 {
+		return names, nil
+	}
+	records, err := v.Records(ctx)
+	return nodeIDsIn(records).of(names), err
 }
 
 // RefreshWhole is Refresh, but with no orchestrator it waits until the volumes have been found.

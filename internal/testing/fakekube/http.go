@@ -73,6 +73,10 @@ func (s *Server) route(path string) (t target, ok bool) {
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
+	if strings.HasSuffix(r.URL.Path, "subjectaccessreviews") {
+		review(w, r)
+		return
+	}
 	t, offered := s.route(r.URL.Path)
 	watching, _ := strconv.ParseBool(r.URL.Query().Get("watch"))
 	var verb string
@@ -91,6 +95,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		verb, serve = "patch", s.change
 	case r.Method == http.MethodPut && s.full:
 		verb, serve = "update", s.change
+	case r.Method == http.MethodDelete && s.full:
+		verb, serve = "delete", s.remove
 	}
 	err := apierrors.NewGenericServerResponse(http.StatusNotFound, r.Method, schema.GroupResource{}, "", "", 0, false)
 	if serve != nil {
@@ -103,6 +109,17 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(int(err.ErrStatus.Code))
 		_, _ = w.Write(encodeStatus(err))
 	}
+}
+
+// Allowed is the one bearer token, and the one name of a service account, that access reviews allow.
+const Allowed = "allowed"
+
+func review(w http.ResponseWriter, r *http.Request) {
+	var asked unstructured.Unstructured
+	must(json.NewDecoder(r.Body).Decode(&asked))
+	user, _, _ := unstructured.NestedString(asked.Object, "spec", "user")
+	asked.Object["status"] = map[string]bool{"allowed": r.Header.Get("Authorization") == "Bearer "+Allowed || strings.HasSuffix(user, ":"+Allowed)}
+	_ = json.NewEncoder(w).Encode(asked.Object)
 }
 
 func encodeStatus(failure *apierrors.StatusError) []byte {
@@ -225,8 +242,25 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, t target) *apier
 	if _, exists := t.objects[keyOf(object)]; exists {
 		return apierrors.NewAlreadyExists(t.resource(), object.GetName())
 	}
-	w.WriteHeader(http.StatusCreated)
+	if w.WriteHeader(http.StatusCreated); r.URL.Query().Has("dryRun") {
+		_ = json.NewEncoder(w).Encode(object)
+		return nil
+	}
 	_, _ = w.Write(s.commit(t.collection, object, false))
+	return nil
+}
+
+// remove knows no finalizers.
+func (s *Server) remove(w http.ResponseWriter, _ *http.Request, t target) *apierrors.StatusError {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stored, ok := t.objects[t.key()]
+	if !ok {
+		return apierrors.NewNotFound(t.resource(), t.name)
+	}
+	var object unstructured.Unstructured
+	must(object.UnmarshalJSON(stored))
+	_, _ = w.Write(s.commit(t.collection, &object, true))
 	return nil
 }
 

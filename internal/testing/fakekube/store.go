@@ -33,7 +33,7 @@ type Object interface {
 
 // Options says what the server offers beyond the least.
 type Options struct {
-	// Full adds the other kinds that the plugin and the CLI use, and create, update and patch on everything.
+	// Full adds the other kinds that the plugin and the CLI use, and create, update, patch and delete on everything.
 	Full bool
 }
 

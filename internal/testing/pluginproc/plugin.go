@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -136,6 +137,14 @@ func (p *Plugin) Log() string {
 	text, err := os.ReadFile(p.logFile)
 	p.lab.check(err)
 	return string(text)
+}
+
+// Address waits until the plugin serves "metrics" or "secure metrics", and returns where.
+func (p *Plugin) Address(what string) string {
+	p.lab.tb.Helper()
+	serving := regexp.MustCompile(`serving ` + what + `" address=(\S+)`)
+	p.lab.Eventually(what, func() bool { return serving.MatchString(p.Log()) })
+	return serving.FindStringSubmatch(p.Log())[1]
 }
 
 // Eventually waits until done is true.

@@ -1,5 +1,5 @@
-// Command azure is the test cluster's Azure: the simulator with two VMs and one
-// role, and a port through which tests see the truth and act as an outsider.
+// Command azure is the test cluster's Azure: the simulator with three VMs and one role,
+// a proxy through which pods reach it, and a port through which tests see the truth and act as an outsider.
 package main
 
 import (
@@ -26,18 +26,20 @@ const (
 	zone         = "1"
 )
 
-// One VM of each family of APIs, and one on each bus.
+// In the first zone, one VM of each family of APIs, and one on each bus.
 var machines = []sim.NodeSpec{
-	{Kind: sim.Uniform, Pool: "pool", Size: "Standard_D8s_v3"},
-	{Kind: sim.Standalone, Name: "solo", Size: "Standard_D8ds_v6"},
+	{Kind: sim.Uniform, Pool: "pool", Size: "Standard_D8s_v3", Zone: zone},
+	{Kind: sim.Standalone, Name: "solo", Size: "Standard_D8ds_v6", Zone: zone},
+	{Kind: sim.Flexible, Pool: "far", Size: "Standard_D8s_v3", Zone: "2"},
 }
 
 func main() {
-	dir := flag.String("dir", ".", "where to put azure.json, ca.pem, nodes.json and the disks")
+	dir := flag.String("dir", ".", "where to put azure.json, ca.pem, nodes.json, the chart's values for each login, and the disks")
+	podProxy := flag.String("pod-proxy", "", "the proxy's URL, as pods reach it")
 	role := flag.String("role", "", "a role definition; without one, everything is allowed")
 	throttle := flag.Bool("throttle", true, "enforce Azure's request budgets")
 	flag.Parse()
-	cloud, err := start(*dir, *role)
+	cloud, err := start(*dir, *role, *podProxy)
 	if err == nil {
 		cloud.SetThrottling(*throttle)
 		err = http.ListenAndServe(controlAddress, control(cloud))
@@ -45,10 +47,10 @@ func main() {
 	log.Fatal(err)
 }
 
-func start(dir, roleFile string) (*sim.Cloud, error) {
+func start(dir, roleFile, podProxy string) (*sim.Cloud, error) {
 	cloud := sim.New(sim.Options{Timing: sim.TypicalTiming(), DataDir: dir})
+	var role struct{ Actions, NotActions []string }
 	if roleFile != "" {
-		var role struct{ Actions, NotActions []string }
 		content, err := os.ReadFile(roleFile)
 		if err == nil {
 			err = json.Unmarshal(content, &role)
@@ -57,10 +59,11 @@ func start(dir, roleFile string) (*sim.Cloud, error) {
 			return nil, fmt.Errorf("read the role %s: %w", roleFile, err)
 		}
 		// Nil would allow everything.
-		cloud.SetRole(append([]string{}, role.Actions...), role.NotActions)
+		role.Actions = append([]string{}, role.Actions...)
+		cloud.SetRole(role.Actions, role.NotActions)
 	}
 	for i, spec := range machines {
-		spec.Zone, spec.UltraSSD, spec.UdevLinks = zone, true, true
+		spec.UltraSSD, spec.UdevLinks = true, true
 		node, err := cloud.AddNode(spec)
 		if err != nil {
 			return nil, err
@@ -76,11 +79,47 @@ func start(dir, roleFile string) (*sim.Cloud, error) {
 	if _, err := server.WriteConfig(dir, nil); err != nil {
 		return nil, err
 	}
-	nodes, err := json.Marshal(cloud.Nodes())
+	front, err := startFront(cloud, sim.Principal{ClientID: workloadClientID, Actions: role.Actions, NotActions: role.NotActions}, filepath.Join(filepath.Dir(dir), "kubeconfig"))
 	if err != nil {
 		return nil, err
 	}
-	return cloud, os.WriteFile(filepath.Join(dir, "nodes.json"), nodes, 0o644)
+	ca := append(front.ca, server.CA...)
+	if err := os.WriteFile(filepath.Join(dir, "ca.pem"), ca, 0o644); err != nil {
+		return nil, err
+	}
+	for name, values := range logins(string(ca), podProxy) {
+		if err := writeJSON(filepath.Join(dir, "login-"+name+".json"), values); err != nil {
+			return nil, err
+		}
+	}
+	return cloud, writeJSON(filepath.Join(dir, "nodes.json"), cloud.Nodes())
+}
+
+type object = map[string]any
+
+// logins returns the chart's values for each way of signing in. Only workload identity works from the pods' network.
+func logins(ca, podProxy string) map[string]object {
+	privateCA := object{"pem": ca}
+	return map[string]object{
+		"workload": {
+			"workloadIdentity": object{"clientID": workloadClientID, "tenantID": sim.Tenant},
+			"azure": object{
+				"subscriptionID": sim.Subscription, "resourceGroup": sim.Group, "location": sim.Location,
+				"extraConfig": object{"resourceManagerEndpoint": "https://" + frontHost + "/"},
+			},
+			"proxy": object{"httpsProxy": podProxy}, "privateCA": privateCA,
+		},
+		"host":   {"cloudConfig": object{"hostPath": "/etc/kubernetes/azure.json"}, "privateCA": privateCA},
+		"secret": {"cloudConfig": object{"secretName": "azure-cloud-provider"}, "controller": object{"hostNetwork": true}, "privateCA": privateCA},
+	}
+}
+
+func writeJSON(file string, value any) error {
+	content, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(file, content, 0o644)
 }
 
 func control(cloud *sim.Cloud) http.Handler {
@@ -130,6 +169,16 @@ func control(cloud *sim.Cloud) http.Handler {
 	})
 	handle("POST /throttle-metadata", func(*http.Request) (any, error) {
 		cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.Metadata}, Effect: sim.Refuse{Status: http.StatusTooManyRequests}})
+		return nil, nil
+	})
+	handle("PUT /quotas/{name}", func(r *http.Request) (any, error) {
+		limit, err := strconv.Atoi(r.FormValue("limit"))
+		return nil, cmp.Or(err, cloud.SetQuota(r.PathValue("name"), limit))
+	})
+	handle("POST /disks/{name}/deny", func(r *http.Request) (any, error) {
+		cloud.Inject(sim.Fault{Disk: r.PathValue("name"), Kinds: []sim.CallKind{sim.GetDisk}, Effect: sim.Refuse{
+			Status: http.StatusForbidden, Code: "AuthorizationFailed", Message: r.FormValue("message"),
+		}})
 		return nil, nil
 	})
 	handle("DELETE /faults", func(*http.Request) (any, error) {

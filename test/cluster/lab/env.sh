@@ -18,6 +18,7 @@ PATH=$built:$cache/bin:$cache/kubernetes/bin:$cache/helm/bin:$PATH:/usr/sbin:/sb
 service_net=198.51.100
 node_net=192.0.2
 pod_net=203.0.113
+node_count=3
 
 say() { printf '%(%T)T %s\n' -1 "$*" >&2; }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the lab's images, as archives, without any image registry.
-#   images.sh [cluster|conformance]
+#   images.sh [cluster|conformance|release COMMIT]
 # shellcheck source=env.sh
 source "$(dirname "$0")/env.sh"
 need_root
@@ -60,29 +60,56 @@ shell_image() {
 	save "$1" "$2"
 }
 
+# driver_image SOURCE TAG
 driver_image() {
-	go -C "$repo" list -deps ./cmd/azdisk-csi >/dev/null # Fetches the modules: the build has no proxy.
+	go -C "$1" list -deps ./cmd/azdisk-csi >/dev/null # Fetches the modules: the build has no proxy.
 	buildah build --quiet --layers --pull-never --isolation chroot --build-arg BUILDER=localhost/base --build-arg BASE=localhost/base \
 		--build-arg TARGETARCH="$(go env GOARCH)" --build-arg VERSION="${VERSION:-}" \
 		--volume "$(go env GOROOT):/usr/local/go:ro" \
 		--volume "$(go env GOMODCACHE):/host/mod" --volume "$(go env GOCACHE):/host/cache" \
-		--tag localhost/azdisk-csi:lab "$repo" >/dev/null
-	save localhost/azdisk-csi:lab "$built/images/azdisk-csi.tar"
+		--tag "localhost/azdisk-csi:$2" "$1" >/dev/null
+	save "localhost/azdisk-csi:$2" "$built/images/azdisk-csi-$2.tar"
+}
+
+postgres_image() {
+	local container
+	container=$(buildah from localhost/base)
+	# The compiler behind its JIT is most of its size, and every node imports the image.
+	buildah run --isolation chroot --env DEBIAN_FRONTEND=noninteractive "$container" sh -ec '
+		mkdir -p /etc/postgresql-common && echo "create_main_cluster = false" >/etc/postgresql-common/createcluster.conf
+		apt-get update -qq && apt-get install -qqy -o Dpkg::Options::=--force-confold --no-install-recommends postgresql
+		ln -s /usr/lib/postgresql/*/bin /opt/postgresql && usermod --uid 999 --non-unique postgres
+		rm -rf /usr/lib/*/libLLVM* /usr/lib/*/libz3* /usr/lib/postgresql/*/lib/bitcode /usr/share/locale/* /var/lib/apt/lists/*' >/dev/null
+	buildah config --env PATH=/opt/postgresql:/usr/bin --env PGHOST=/tmp --user 999 "$container"
+	buildah commit --quiet --rm "$container" localhost/postgres:lab >/dev/null
+	save localhost/postgres:lab "$cache/images/postgres.tar"
+}
+
+# release COMMIT builds an earlier release's image, and leaves its chart beside it.
+release() {
+	rm -rf "$built/release"
+	mkdir "$built/release"
+	git -C "$repo" archive "$1" | tar --extract --directory "$built/release"
+	VERSION=$1 driver_image "$built/release" release
+	find "$built/release" -mindepth 1 -maxdepth 1 ! -name deploy -exec rm -r {} +
 }
 
 cluster() {
-	local name
+	local name image
 	once base-image "" base_image
 	# The examples name this image, and nothing can be pulled.
 	once busybox-image "" shell_image docker.io/library/busybox:stable "$cache/images/busybox.tar"
 	for name in csi-{provisioner,attacher,resizer,snapshotter,node-driver-registrar} livenessprobe; do
-		once "$name-image" "$(<"$cache/stamps/sidecars")" program_image "localhost/$name:lab" "$cache/bin/$name" "$cache/images/$name.tar"
+		# Where the chart looks for it, with localhost as its mirror.
+		image=localhost/$(grep --only-matching "sig-storage/$name:.*" "$repo/deploy/chart/values.yaml")
+		once "$name-image" "$image $(<"$cache/stamps/sidecars")" program_image "$image" "$cache/bin/$name" "$cache/images/$name.tar"
 	done
+	once postgres-image "" postgres_image
 	rm -f "$built"/images/*.tar
 	say "building the driver's image and the lab's programs"
 	CGO_ENABLED=0 go -C "$repo" build -trimpath -tags grpcnotrace -ldflags='-s -w' -o "$built/" ./cmd/azdisk ./test/cluster/{azure,pause}
 	program_image localhost/pause:lab "$built/pause" "$built/images/pause.tar"
-	driver_image
+	driver_image "$repo" lab
 }
 
 # These have the names and tags that the suite asks for.
@@ -105,5 +132,6 @@ flock 9
 case ${1:-cluster} in
 cluster) cluster ;;
 conformance) conformance ;;
-*) die "usage: $0 [cluster|conformance]" ;;
+release) release "$2" ;;
+*) die "usage: $0 [cluster|conformance|release COMMIT]" ;;
 esac

@@ -68,17 +68,17 @@ start_control_plane() {
 
 start_nodes() {
 	local index
-	for index in 1 2; do
+	for index in $(seq "$node_count"); do
 		daemon "node$index" unshare --pid --fork --mount --uts --net "$here/node.sh" "$index"
 		ip address add "$node_net.$index/32" dev lo
 		reach "kubelet$index" "$node_net.$index" 10250
 	done
-	await 600 "the nodes to register" both_registered
+	await 600 "the nodes to register" all_registered
 	kubectl wait --for=condition=Ready --timeout=5m nodes --all
 	await 120 "the default service account" kubectl get serviceaccount default
 }
 
-both_registered() { (($(kubectl get nodes --output name | wc -l) == 2)); }
+all_registered() { (($(kubectl get nodes --output name | wc -l) == node_count)); }
 
 trap stop EXIT
 trap exit TERM INT

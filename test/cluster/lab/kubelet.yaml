@@ -22,5 +22,3 @@ evictionHard: {memory.available: 100Mi}
 syncFrequency: 5s
 nodeStatusUpdateFrequency: 2s
 featureGates: {MutableCSINodeAllocatableCount: true}
-registerWithTaints:
-  - {key: disk.csi.azure.com/agent-not-ready, effect: NoSchedule}

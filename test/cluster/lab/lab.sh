@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# A two-node Kubernetes cluster, with the simulator as its Azure.
+# A Kubernetes cluster of three nodes in two zones, with the simulator as its Azure.
 #   lab.sh up [PORT]         start it, and with PORT offer its API at 127.0.0.1:PORT
-#   lab.sh install [ARG...]  install or upgrade the chart, with more arguments for Helm
+#   lab.sh install [ARG...]  install or upgrade the chart, with more arguments for Helm;
+#                            AZDISK_LAB_LOGIN=host or secret takes the place of workload identity
 #   lab.sh run COMMAND...    run a command inside it, with kubectl and helm ready
 #   lab.sh on NODE COMMAND...  run a command on a node
 #   lab.sh loops             list its loop devices
 #   lab.sh with COMMAND...   up, install, run and down
+#   lab.sh bare COMMAND...   up, run and down
 #   lab.sh welcome           say how to use it
 #   lab.sh down              stop it and remove all but its logs
 # shellcheck source=env.sh
@@ -72,16 +74,19 @@ on() {
 
 install() {
 	say "installing the chart"
-	run helm upgrade --install azdisk "$repo/deploy/chart" --namespace kube-system --values "$here/values.yaml" --wait --timeout 5m "$@" >/dev/null
+	run helm upgrade --install azdisk "$repo/deploy/chart" --namespace kube-system --values "$here/values.yaml" \
+		--values "$mem/azure/login-${AZDISK_LAB_LOGIN:-workload}.json" --wait --timeout 5m "$@" >/dev/null
 }
 
-with() {
+bare() {
 	stopped >/dev/null || die "a cluster is running already; stop it with \`make cluster-down\`"
 	trap down EXIT
 	up ""
-	install --reset-values
 	run "$@"
 }
+
+# shellcheck disable=SC2016 # The inner shell expands these.
+with() { bare bash -c '"$0" install && exec "$@"' "$here/lab.sh" "$@"; }
 
 welcome() {
 	cat <<-EOF
@@ -97,7 +102,7 @@ welcome() {
 }
 
 case ${1:-} in
-up | down | run | on | install | with | welcome) "$@" ;;
+up | down | run | on | install | with | bare | welcome) "$@" ;;
 loops) run bash -c "$(declare -p mem && declare -f own_loops); own_loops" ;;
-*) die "usage: $0 up|install|run|on|loops|with|welcome|down" ;;
+*) die "usage: $0 up|install|run|on|loops|with|bare|welcome|down" ;;
 esac

@@ -77,7 +77,7 @@ connect() {
 	mkdir -p /etc/cni/net.d
 	cat >/etc/cni/net.d/pods.conf <<-EOF
 		{"cniVersion": "1.0.0", "name": "pods", "type": "ptp",
-		 "ipam": {"type": "host-local", "subnet": "$pod_net.$(((index - 1) * 128))/25", "routes": [{"dst": "$service_net.0/24"}]}}
+		 "ipam": {"type": "host-local", "subnet": "$pod_net.$(((index - 1) * 64))/26", "routes": [{"dst": "$service_net.0/24"}]}}
 	EOF
 }
 
@@ -101,6 +101,10 @@ for archive in "$cache"/images/*.tar "$built"/images/*.tar; do
 	[[ -e $dir/has-images ]] || ctr --namespace k8s.io images import "$archive"
 done
 touch "$dir/has-images"
+taints=disk.csi.azure.com/agent-not-ready:NoSchedule pool=main
+# A zonal disk cannot follow its pod to the last node, which is alone in its zone. So only pods that ask go there.
+((index < node_count)) || pool=azdisk-trial taints+=,pool=azdisk-trial:NoSchedule
 # Not exec: as the node's first process, this shell reaps its orphans.
-kubelet --config="$here/kubelet.yaml" --kubeconfig="$mem/kubeconfig" --node-ip="$node_net.$index" --provider-id="$(vm "$index" ProviderID)"
+kubelet --config="$here/kubelet.yaml" --kubeconfig="$mem/kubeconfig" --node-ip="$node_net.$index" --provider-id="$(vm "$index" ProviderID)" \
+	--register-with-taints="$taints" --node-labels="pool=$pool"
 die "the kubelet ended"

@@ -17,9 +17,13 @@ debian_packages() {
 	DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qqy --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+need_micromamba() {
+	command -v micromamba >/dev/null || die 'micromamba is missing. It fetches Kubernetes and Helm. Install it with the script of its makers:
+  curl -fsSL https://micro.mamba.pm/install.sh | BIN_FOLDER=/usr/local/bin bash'
+}
+
 conda_packages() {
-	command -v micromamba >/dev/null ||
-		die "micromamba is missing. It fetches Kubernetes and Helm from conda-forge: install it and put it on the PATH"
+	need_micromamba
 	rm -rf "${cache:?}/$1"
 	micromamba create --yes --quiet --prefix "$cache/$1" --override-channels --channel conda-forge "${@:2}"
 }
@@ -47,7 +51,8 @@ helm_only() { once helm 4.2.0 conda_packages helm kubernetes-helm=4.2.0; }
 cluster() {
 	local kubernetes=(kubernetes-{server,node,client}"=1.34.3" etcd=3.4.16)
 	need_root
-	debian_packages buildah busybox-static containerd containernetworking-plugins debootstrap iproute2 iptables jq openssl runc socat
+	[[ -f $cache/stamps/kubernetes ]] || need_micromamba
+	debian_packages buildah busybox-static containerd containernetworking-plugins curl debootstrap iproute2 iptables jq openssl runc socat
 	helm_only
 	once kubernetes "${kubernetes[*]}" conda_packages kubernetes "${kubernetes[@]}"
 	once sidecars "$(cat "$repo"/tools/sidecars/go.mod)" build_sidecars

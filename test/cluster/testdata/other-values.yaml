@@ -2,7 +2,11 @@
 image: {repository: registry.example.com/azdisk-csi}
 imagePullSecrets: [{name: pull}]
 csiDriver: {seLinuxMount: true, attachLimitRefreshSeconds: 0}
-cloudConfig: {secretNamespace: default, hostPath: ""}
+cloudConfig: {secretName: azure, secretNamespace: default}
+commonLabels: {team: storage}
+commonAnnotations: {owner: storage}
+privateCA: {configMap: ca}
+rbac: {classSecrets: [{namespace: "", name: key}, {namespace: default, name: ""}]}
 workloadIdentity: {clientID: 33333333-3333-4333-8333-333333333333, tenantID: 22222222-2222-4222-8222-222222222222}
 monitoring: {dashboard: true}
 snapshots: {enabled: false}
@@ -12,6 +16,8 @@ controller:
   hostNetwork: false
   nodeSelector: {pool: system}
   tolerations: []
+  updateStrategy: {type: OnDelete}
+  podDisruptionBudget: {minAvailable: 50%}
   podLabels: {team: storage}
   podAnnotations: {note: "true"}
   extraArgs: [--user-agent-suffix=test]
@@ -28,5 +34,6 @@ node:
 storageClasses:
   fast:
     reclaimPolicy: Retain
+    allowedTopologies: [{matchLabelExpressions: [{key: topology.kubernetes.io/zone, values: [eastus2-1]}]}]
     mountOptions: [noatime]
     parameters: {skuName: PremiumV2_LRS, DiskIOPSReadWrite: 4000000, enableBursting: false}

@@ -1,0 +1,51 @@
+{{- include "azdisk.checks" . }}
+{{- /* RBAC cannot say "its own". A pod's token names its node, and these policies hold each plugin to that. */}}
+{{- if .Values.node.admissionPolicy }}
+{{- range $resource := list "nodes" "events" }}
+{{- $name := printf "%s-own-%s" (include "azdisk.name" $) $resource }}
+{{- $metadata := include "azdisk.metadata" (list $ "node" (dict "name" $name "namespace" "")) }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ $metadata }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [{{ $resource }}]}
+  matchConditions:
+    - name: is-node-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:{{ include "azdisk.nodeNamespace" $ }}:{{ include "azdisk.nodeAccount" $ }}'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+  validations:
+    {{- if eq $resource "nodes" }}
+    - message: a node plugin may change only its own Node
+      reason: Forbidden
+      expression: object.metadata.name == variables.node
+    - message: a node plugin may only remove its startup taint
+      reason: Forbidden
+      expression: >-
+        {{- range list "metadata.?labels" "metadata.?annotations" "metadata.?finalizers" "metadata.?ownerReferences" "spec.?unschedulable" "spec.?providerID" "spec.?podCIDRs" "spec.?configSource" }}
+        object.{{ . }} == oldObject.{{ . }} &&
+        {{- end }}
+        object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(t, t.key != '{{ include "azdisk.driver" $ }}/agent-not-ready')
+    {{- else }}
+    - message: a node plugin may write only events from its own node, about that node or a volume
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && object.?source.?host.orValue('') == variables.node &&
+        (oldObject == null || oldObject.?source.?host.orValue('') == variables.node) &&
+        (object.involvedObject.kind in ['PersistentVolume', 'PersistentVolumeClaim'] ||
+        object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node)
+    {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ $metadata }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}
