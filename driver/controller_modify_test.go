@@ -128,7 +128,7 @@ func TestModifyRefusesWhatItCannotChangeAndChangesNothing(t *testing.T) {
 			l.same("tags", len(l.disk(c.id).Tags), 0)
 		}
 		l.ok(l.cloud.Attach(l.addNode(sim.NodeSpec{Name: "holder"}).ID, id, 0))
-		l.refused(l.modify(id, classValues{"skuName": "Premium_LRS"}), codes.FailedPrecondition, "stop the pods", "VM holder")
+		l.refused(l.modify(id, classValues{"skuName": "Premium_LRS"}), codes.InvalidArgument, "stop the pods", "VM holder")
 	})
 }
 

@@ -36,9 +36,7 @@ var codeOfReason = map[string]map[reason.Reason]codes.Code{
 	"ControllerPublishVolume": {reason.NodeFull: codes.ResourceExhausted},
 	// The request is marked as infeasible, so that its user can lower or withdraw it.
 	"ControllerExpandVolume": {reason.QuotaExceeded: codes.OutOfRange},
-	"ControllerModifyVolume": {
-		reason.QuotaExceeded: codes.InvalidArgument, reason.SizeOutOfRange: codes.InvalidArgument, reason.LockOrPolicy: codes.InvalidArgument,
-	},
+	"ControllerModifyVolume": {reason.SizeOutOfRange: codes.InvalidArgument},
 }
 
 // toStatus is the only place where an error gets its gRPC code, and has its reason put into its text.
@@ -51,6 +49,9 @@ func toStatus(method string, err error) error {
 	switch special, isSpecial := codeOfReason[method][why]; {
 	case isSpecial && kind == why.Kind(): // An outcome in doubt keeps its reason, but not its kind.
 		code = special
+	case method == "ControllerModifyVolume" && code == codes.FailedPrecondition && azure.CauseOf(err) != azure.CauseNone:
+		// Azure has changed nothing. Unless that is infeasible, the resizer makes the change later even if it was withdrawn.
+		code = codes.InvalidArgument
 	case classified:
 	case errors.Is(err, context.DeadlineExceeded):
 		code = codes.DeadlineExceeded

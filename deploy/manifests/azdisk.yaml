@@ -110,6 +110,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "azdisk-node"}
 subjects:
   - {kind: ServiceAccount, name: "azdisk-node", namespace: "kube-system"}
+
 ---
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -140,19 +141,6 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: ["azure-cloud-provider"]}
 ---
-# Source: azdisk/templates/node-rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: "azdisk-node-events"
-  namespace: "default"
-  labels:
-    app.kubernetes.io/component: node
-    app.kubernetes.io/instance: azdisk
-    app.kubernetes.io/name: azdisk
-rules:
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
----
 # Source: azdisk/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -180,21 +168,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "azdisk-cloud-config"}
 subjects:
   - {kind: ServiceAccount, name: "csi-azuredisk-controller-sa", namespace: "kube-system"}
-
----
-# Source: azdisk/templates/node-rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: "azdisk-node-events"
-  namespace: "default"
-  labels:
-    app.kubernetes.io/component: node
-    app.kubernetes.io/instance: azdisk
-    app.kubernetes.io/name: azdisk
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "azdisk-node-events"}
-subjects:
-  - {kind: ServiceAccount, name: "azdisk-node", namespace: "kube-system"}
 
 ---
 # Source: azdisk/templates/controller.yaml
@@ -473,6 +446,7 @@ spec:
             - --v=2
             - --timeout=240s
             - --handle-volume-inuse-error=false
+            - --retry-interval-max=1m
           volumeMounts: [{name: socket, mountPath: /csi}]
         - name: snapshotter
           image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.0"
@@ -564,13 +538,14 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
   validations:
+    # Without dyn, the API server checks this against the other group's Event too, and warns.
     - message: a node plugin may write only events from its own node, about that node or a volume
       reason: Forbidden
       expression: >-
-        variables.node != '' && object.?source.?host.orValue('') == variables.node &&
-        (oldObject == null || oldObject.?source.?host.orValue('') == variables.node) &&
-        (object.involvedObject.kind in ['PersistentVolume', 'PersistentVolumeClaim'] ||
-        object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node)
+        variables.node != '' && dyn(object).?source.?host.orValue('') == variables.node &&
+        (oldObject == null || dyn(oldObject).?source.?host.orValue('') == variables.node) &&
+        (dyn(object).involvedObject.kind in ['PersistentVolume', 'PersistentVolumeClaim'] ||
+        dyn(object).involvedObject.kind == 'Node' && dyn(object).involvedObject.name == variables.node)
 ---
 # Source: azdisk/templates/node-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

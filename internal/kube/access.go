@@ -15,23 +15,31 @@ const (
 	reviewQPS, reviewBurst = 2, 10
 	// grantMemory is how long a caller that has lost its right is still let in. The kubelet allows five minutes.
 	grantMemory = 2 * time.Minute
+	// regularMemory outlasts any interval between scrapes.
+	regularMemory = time.Hour
 )
 
 // A Gate lets in the callers that Kubernetes would allow to get a path.
 type Gate struct {
-	api     API
-	path    string
+	// Each has its own rate limit, so that strangers cannot crowd out a caller that was let in before.
+	forStrangers, forRegulars API
+	path                      string
+	// granted holds, by a token's digest, when it was last allowed.
 	granted *cache.Expiring
 }
 
 // Gate makes no request.
-func (c *Client) Gate(path string) *Gate { return &Gate{c.anonymous, path, cache.NewExpiring()} }
+func (c *Client) Gate(path string) *Gate {
+	return &Gate{c.anonymous[0], c.anonymous[1], path, cache.NewExpiring()}
+}
 
 // Admits asks with the caller's own token, so the plugin needs no right for it. A token that is not valid is fault.Unauthenticated.
 func (g *Gate) Admits(ctx context.Context, token string) (bool, error) {
-	key := sha256.Sum256([]byte(token))
-	if _, granted := g.granted.Get(key); granted {
-		return true, nil
+	key, api := sha256.Sum256([]byte(token)), g.forStrangers
+	if at, regular := g.granted.Get(key); regular {
+		if api = g.forRegulars; time.Since(at.(time.Time)) < grantMemory {
+			return true, nil
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -39,12 +47,12 @@ func (g *Gate) Admits(ctx context.Context, token string) (bool, error) {
 	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 		NonResourceAttributes: &authorizationv1.NonResourceAttributes{Verb: "get", Path: g.path},
 	}}
-	err := g.api.reviews.RESTClient().Post().Resource(plural).SetHeader("Authorization", "Bearer "+token).Body(review).Do(ctx).Into(review)
+	err := api.reviews.RESTClient().Post().Resource(plural).SetHeader("Authorization", "Bearer "+token).Body(review).Do(ctx).Into(review)
 	if err != nil {
 		return false, Scope{Plural: plural}.explain("create", "", err)
 	}
 	if review.Status.Allowed {
-		g.granted.Set(key, nil, grantMemory)
+		g.granted.Set(key, time.Now(), regularMemory)
 	}
 	return review.Status.Allowed, nil
 }

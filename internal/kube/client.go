@@ -52,7 +52,7 @@ type Client struct {
 	watched API
 	leases  coordinationclient.LeasesGetter
 	// anonymous has none of our credentials, for asking about other people's.
-	anonymous API
+	anonymous [2]API
 	driver    string
 	log       *slog.Logger
 }
@@ -78,8 +78,10 @@ func NewClient(config *rest.Config, opts Options) (_ *Client, err error) {
 	}
 	anonymous := rest.AnonymousClientConfig(config)
 	anonymous.Transport, anonymous.QPS, anonymous.Burst = config.Transport, reviewQPS, reviewBurst
-	if c.anonymous, err = NewAPI(anonymous, requestTimeout); err != nil {
-		return nil, err
+	for i := range c.anonymous {
+		if c.anonymous[i], err = NewAPI(anonymous, requestTimeout); err != nil {
+			return nil, err
+		}
 	}
 	config.QPS, config.ContentType = -1, runtime.ContentTypeJSON
 	if c.watched, err = NewAPI(config, requestTimeout); err != nil {

@@ -31,7 +31,8 @@ func TestBadValuesAreRefusedWithTheirCause(t *testing.T) {
 		least + "privateCA: {pem: ca.crt}":                                 "--set-file",
 		workloadIdentity + "image: {repository: x, tag: 1.10}":             "/image/tag",
 		workloadIdentity + "image: {repository: x, tag: 1234e56}":          "/image/tag",
-		image + "azure: {extraConfig: {aadClientSecret: hidden}}":          "aadClientSecret",
+		workloadIdentity + "image: {repository: 'x/y:v1'}":                 "/image/repository",
+		image + "azure: {extraConfig: {AADClientSecret: hidden}}":          "cloudConfig.secretName",
 		least + "linux: {kubelet: /data}":                                  "linux.kubelet: node.kubeletDir",
 		least + "controller: {resources: {csiAttacher: {limits: {}}}}":     "sidecars.attacher.resources",
 		least + "rbac: {create: false}\nsnapshotMetadata: {enabled: true}": "snapshotMetadata.tls",
@@ -94,6 +95,10 @@ func TestTheControllerHasNoMoreOfTheHostThanItsLoginNeeds(t *testing.T) {
 
 func TestOneValueSendsEveryImageToAMirror(t *testing.T) {
 	all := render(t, everything, "global: {imageRegistry: 'mirror.example.com:5000/k8s', imagePullSecrets: [one, {name: two}]}\nimagePullSecrets: [{name: two}]")
+	inMirror := render(t, least, "global: {imageRegistry: mirror.example.com/k8s}\nimage: {repository: mirror.example.com/k8s/azdisk-csi}")
+	if got := inMirror.controller(t).Containers[0].Image; got != "mirror.example.com/k8s/azdisk-csi:dev" {
+		t.Errorf("an image that is in the mirror already becomes %s", got)
+	}
 	for _, c := range all.containers() {
 		if !regexp.MustCompile(`^mirror\.example\.com:5000/k8s/(azdisk-csi|sig-storage/[\w-]+):[\w.]+$`).MatchString(c.Image) {
 			t.Errorf("%s has the image %s", c.Name, c.Image)
@@ -208,7 +213,7 @@ storageClasses:
 }
 
 func TestATrialSharesNothingWithTheUsualInstall(t *testing.T) {
-	const onHost = "controller: {hostNetwork: true}"
+	const onHost = "controller: {hostNetwork: true}\nfullnameOverride: azdisk\nnode: {serviceAccount: {name: mine}}"
 	out, err := helm(t, []string{"template", "azdisk-trial", chart, "--namespace=storage", "--set=trial.nodeLabels.pool=trial"}, everything, onHost)
 	check(t, err)
 	trial, usual := parse(t, out), render(t, everything, onHost)
@@ -253,5 +258,34 @@ func TestTheFolderRendersAloneAndAsASubchartAndTheSameTwice(t *testing.T) {
 	check(t, err)
 	if all := parse(t, out); len(all) != len(parse(t, first)) || all.controller(t).Containers[0].Image != "mirror.example.com/azdisk-csi:dev" {
 		t.Errorf("as a subchart it renders:\n%s", out)
+	}
+}
+
+func TestAnEmptyKeyIsHarmlessOrRefusedByName(t *testing.T) {
+	var defaults map[string]any
+	check(t, yaml.Unmarshal([]byte(read(t, chart+"/values.yaml")), &defaults))
+	const base = "cloudConfig: {secretName: azure}\n" + image
+	clean, err := helm(t, template(chart), base)
+	check(t, err)
+	// These have defaults that can be done without, or are what the base sets.
+	removable := regexp.MustCompile(`(resources|affinity|tolerations|SpreadConstraints|priorityClassName|^image.repository|^cloudConfig.secretName)$`)
+	var visit func(path []string, value any)
+	visit = func(path []string, value any) {
+		name := strings.Join(path, ".")
+		out, err := helm(t, template(chart), base, strings.Join(path, ": {")+": "+strings.Repeat("}", len(path)-1))
+		switch {
+		case err != nil && (!strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "evaluating")):
+			t.Errorf("an empty %s: %v", name, err)
+		case err == nil && out != clean && !removable.MatchString(name):
+			t.Errorf("an empty %s changes what is installed", name)
+		}
+		if section, ok := value.(map[string]any); ok && !removable.MatchString(name) && !strings.HasSuffix(name, "ecurityContext") {
+			for key, inner := range section {
+				visit(append(slices.Clone(path), key), inner)
+			}
+		}
+	}
+	for key, value := range defaults {
+		visit([]string{key}, value)
 	}
 }

@@ -19,7 +19,8 @@ func vms(t *testing.T) []sim.Node { return azure[[]sim.Node](t, "GET /nodes") }
 func nodesRegister(t *testing.T) {
 	s := system(t)
 	for _, vm := range vms(t) {
-		s.await("node/"+vm.ComputerName, `{.metadata.labels.topology\.disk\.csi\.azure\.com/zone}{.spec.taints[?(@.key!="pool")]}`, vm.Location+"-"+vm.Zone)
+		s.await("node/"+vm.ComputerName, `{.metadata.labels.topology\.disk\.csi\.azure\.com/zone}{.spec.taints[*].key}`,
+			vm.Location+"-"+vm.Zone+map[string]string{"2": "pool"}[vm.Zone])
 		s.await("csinode/"+vm.ComputerName, attachLimit, strconv.Itoa(vm.MaxDataDisks))
 	}
 	if answer, _ := try("", "kubectl", "auth", "can-i", "get", "secret/azure-cloud-provider", "--namespace=kube-system",

@@ -41,7 +41,7 @@ feature: csiDriver
 feature.enableFSGroupPolicy: none; the policy is always File
 feature.enableSELinuxMount: csiDriver.seLinuxMount
 image.azuredisk: image.repository, image.tag and image.pullPolicy
-image.baseRepo: global.imageRegistry
+image.baseRepo: global.imageRegistry, only for a mirror of your own; the images' paths differ
 image.csiAttacher: sidecars.attacher.image
 image.csiProvisioner: sidecars.provisioner.image
 image.csiResizer: sidecars.resizer.image
@@ -51,6 +51,7 @@ linux: node, mostly with the same keys
 linux.distro: none; one image serves all
 linux.dsName: fullnameOverride
 linux.enablePerfOptimization: node.extraArgs, with --enable-perf-optimization
+linux.enabled: none; the node plugin always runs
 linux.getNodeInfoFromLabels: node.extraArgs, with --get-node-info-from-labels
 linux.hostNetwork: none; the plugin is always on the host's network
 linux.kubelet: node.kubeletDir

@@ -1,9 +1,21 @@
 {{/* Stops with a message on what the schema cannot see, or cannot explain. Each template includes it first, since any of them may be the first to render. */}}
 {{- define "azdisk.checks" -}}
-{{- if not (hasKey .Values "trial") }}
+{{- if not (or (hasKey .Values "trial") (hasKey .Values "onlyDiskDriver")) }}
 {{- fail "these values lack this chart's new defaults: upgrade with --reset-then-reuse-values in place of --reuse-values" }}
 {{- end }}
 {{- include "azdisk.checkUpstreamValues" . }}
+{{- $keys := .Files.Get "files/empty-keys.yaml" | fromYaml }}
+{{- $_ := merge .Values $keys.empty }}
+{{- range $keys.refused }}
+{{- if not (include "azdisk.isSet" (list $.Values .)) }}
+{{- fail (printf "%s has no value: in a values file, an empty key deletes its defaults. Take that line out, or give it a value" .) }}
+{{- end }}
+{{- end }}
+{{- range keys .Values.azure.extraConfig }}
+{{- if has (lower .) (list "aadclientsecret" "aadclientcertpassword") }}
+{{- fail (printf "azure.extraConfig.%s would be stored in a ConfigMap: keep that azure.json in a Secret, and set cloudConfig.secretName" .) }}
+{{- end }}
+{{- end }}
 {{- include "azdisk.checkLogin" .Values }}
 {{- include "azdisk.checkPool" . }}
 {{- if not (or .Values.image.repository .Values.global.imageRegistry) }}
@@ -18,14 +30,19 @@
 {{- end }}
 {{- end }}
 
+{{/* Takes (list values path). */}}
+{{- define "azdisk.isSet" -}}
+{{- $value := first . }}
+{{- range splitList "." (last .) }}
+{{- if and (kindIs "map" $value) (hasKey $value .) }}{{ $value = get $value . }}{{ else }}{{ $value = (dict).absent }}{{ end }}
+{{- end }}
+{{- if not (kindIs "invalid" $value) }}true{{ end }}
+{{- end }}
+
 {{- define "azdisk.checkUpstreamValues" -}}
 {{- $found := list }}
 {{- range $path, $ours := .Files.Get "files/upstream-values.yaml" | fromYaml }}
-{{- $value := $.Values }}
-{{- range splitList "." $path }}
-{{- if and (kindIs "map" $value) (hasKey $value .) }}{{ $value = get $value . }}{{ else }}{{ $value = (dict).absent }}{{ end }}
-{{- end }}
-{{- if not (kindIs "invalid" $value) }}{{ $found = append $found (printf "%s: %s" $path $ours) }}{{ end }}
+{{- if include "azdisk.isSet" (list $.Values $path) }}{{ $found = append $found (printf "%s: %s" $path $ours) }}{{ end }}
 {{- end }}
 {{- with $found }}
 {{- fail (printf "these are values of upstream's chart. Here, in place of each (see docs/reference/chart.md):\n  %s" (join "\n  " .)) }}

@@ -1,6 +1,7 @@
 {{/* What the release's objects are named after. */}}
 {{- define "azdisk.name" -}}
-{{ .Values.fullnameOverride | default .Release.Name }}
+{{- if and .Values.trial.nodeLabels .Values.fullnameOverride }}{{ trimSuffix "-trial" .Values.fullnameOverride }}-trial
+{{- else }}{{ .Values.fullnameOverride | default .Release.Name }}{{ end }}
 {{- end }}
 
 {{/* A trial changes whatever it would otherwise share with upstream: this name, the account and the host ports. */}}
@@ -9,8 +10,9 @@
 {{- end }}
 
 {{- define "azdisk.controllerAccount" -}}
-{{- $name := .Values.controller.serviceAccount.name }}
-{{- if and .Values.trial.nodeLabels (eq $name "csi-azuredisk-controller-sa") }}{{ include "azdisk.name" . }}-controller{{ else }}{{ $name }}{{ end }}
+{{- with .Values.controller.serviceAccount }}
+{{- if and $.Values.trial.nodeLabels (or .create (eq .name "csi-azuredisk-controller-sa")) }}{{ include "azdisk.name" $ }}-controller{{ else }}{{ .name }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* Takes (list $ port). */}}
@@ -19,7 +21,9 @@
 {{- end }}
 
 {{- define "azdisk.nodeAccount" -}}
-{{ .Values.node.serviceAccount.name | default (printf "%s-node" (include "azdisk.name" .)) }}
+{{- with .Values.node.serviceAccount }}
+{{- if or (not .name) (and $.Values.trial.nodeLabels .create) }}{{ include "azdisk.name" $ }}-node{{ else }}{{ .name }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{- define "azdisk.nodeNamespace" -}}

@@ -7,7 +7,8 @@
 {{- define "azdisk.mirrored" -}}
 {{- $image := last . }}
 {{- with (first .).Values.global.imageRegistry }}
-{{- $image = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $image "") }}
+{{- $mirror := printf "%s/" (trimSuffix "/" .) }}
+{{- if not (hasPrefix $mirror $image) }}{{ $image = print $mirror (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $image "") }}{{ end }}
 {{- end }}
 {{- quote $image }}
 {{- end }}

@@ -11,6 +11,10 @@ spec:
   replicas: {{ int $controller.replicas }}
   serviceName: {{ include "azdisk.name" . }}-controller
   podManagementPolicy: Parallel
+  {{- if include "azdisk.hostNetwork" . }}
+  # On a shared node the other replica answers this one's probes, so it must first show that it stays up.
+  minReadySeconds: 10
+  {{- end }}
   {{- with $controller.updateStrategy }}
   updateStrategy: {{ toJson . }}
   {{- end }}
@@ -79,6 +83,7 @@ spec:
           {{- include "azdisk.sidecar" (list . $sidecars.resizer) | nindent 10 }}
             - --timeout=240s
             - --handle-volume-inuse-error=false
+            - --retry-interval-max=1m
             {{- include "azdisk.items" (list $sidecars.resizer.extraArgs 12) }}
           volumeMounts: [{name: socket, mountPath: /csi}]
         {{- if .Values.snapshots.enabled }}

@@ -32,13 +32,14 @@ spec:
         {{- end }}
         object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(t, t.key != '{{ include "azdisk.driver" $ }}/agent-not-ready')
     {{- else }}
+    # Without dyn, the API server checks this against the other group's Event too, and warns.
     - message: a node plugin may write only events from its own node, about that node or a volume
       reason: Forbidden
       expression: >-
-        variables.node != '' && object.?source.?host.orValue('') == variables.node &&
-        (oldObject == null || oldObject.?source.?host.orValue('') == variables.node) &&
-        (object.involvedObject.kind in ['PersistentVolume', 'PersistentVolumeClaim'] ||
-        object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node)
+        variables.node != '' && dyn(object).?source.?host.orValue('') == variables.node &&
+        (oldObject == null || dyn(oldObject).?source.?host.orValue('') == variables.node) &&
+        (dyn(object).involvedObject.kind in ['PersistentVolume', 'PersistentVolumeClaim'] ||
+        dyn(object).involvedObject.kind == 'Node' && dyn(object).involvedObject.name == variables.node)
     {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

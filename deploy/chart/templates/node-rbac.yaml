@@ -24,5 +24,7 @@ kind: ServiceAccount
 {{- include "azdisk.role" (list . "node" (merge (dict "namespace" "" "rules" (include "azdisk.nodeRules" .Values)) $subject)) }}
 
 {{- /* Events about a Node belong in the default namespace. */}}
+{{- if not .Values.healthCheckSeconds }}
 {{- $events := `- {apiGroups: [""], resources: [events], verbs: [create, patch]}` }}
 {{- include "azdisk.role" (list . "node" (merge (dict "name" (print (include "azdisk.name" .) "-node-events") "namespace" "default" "rules" $events) $subject)) }}
+{{- end }}

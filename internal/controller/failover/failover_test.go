@@ -296,3 +296,15 @@ func TestEveryMetricIsDocumented(t *testing.T) {
 		t.Errorf("documented: %v, want %v", got, want)
 	}
 }
+
+func TestADeletedNodeWhoseVMCannotBeFoundByNameIsJudgedByItsDisks(t *testing.T) {
+	inWorld(t, func(w *world) {
+		vm := w.add(sim.NodeSpec{Group: "elsewhere"})
+		disk, err := w.cloud.AddDisk(sim.DiskSpec{Name: "data"})
+		w.ok(errors.Join(err, w.cloud.Attach(vm.ID, disk.ID, 0)))
+		w.edit(vm, func(r *record) { r.deleted, r.claims = true, []cluster.Claim{{VolumeID: disk.ID}} })
+		w.after(later, vm, cluster.Unfenced, reason.NodeNotFenced)
+		w.fail(vm, sim.Stopped)
+		w.after(later, vm, cluster.Unfenced, reason.NodeVacated)
+	})
+}

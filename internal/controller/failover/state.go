@@ -3,7 +3,9 @@
 package failover
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -31,10 +33,42 @@ func (f *Fencer) readPowerOf(ctx context.Context, node string) (vmset.Power, err
 	defer cancel()
 	switch vm, err := f.Members.VM(ctx, node, azure.WithRuntime); {
 	case fault.Is(err, fault.NotFound):
-		return vmset.Gone, nil
+		return f.readPowerOfHolders(ctx, node)
 	case err != nil:
 		return "", err
 	default:
 		return vmset.PowerOf(&vm), nil
 	}
+}
+
+// readPowerOfHolders guards against a VM that was not found only because it has another name, or is in another group.
+// Whatever holds one of the node's disks, and is no other node, may be that VM.
+func (f *Fencer) readPowerOfHolders(ctx context.Context, node string) (vmset.Power, error) {
+	claims, err := f.Cluster.Claims(ctx, node, nil)
+	if err != nil {
+		return "", err
+	}
+	for _, claim := range claims {
+		volume, err := azure.ParseVolume(claim.VolumeID)
+		if err != nil || volume.IsVHD() {
+			return "", fmt.Errorf("no VM has its name, and it is not known which has its disk at LUN %d", claim.LUN)
+		}
+		disk, err := f.Client.Disk(ctx, volume.Disk)
+		if err != nil && !fault.Is(err, fault.NotFound) {
+			return "", err
+		}
+		nodes, err := f.Members.NodesOf(ctx, disk.Holders)
+		if err != nil {
+			return "", err
+		}
+		for _, holder := range disk.Holders {
+			if cmp.Or(nodes[holder.Key()], node) != node {
+				continue
+			}
+			if power, err := f.readPower(ctx, holder); err != nil || !power.Off() {
+				return power, err
+			}
+		}
+	}
+	return vmset.Gone, nil
 }

@@ -35,6 +35,7 @@ type world struct {
 
 type record struct {
 	cluster.Node
+	claims       []cluster.Claim
 	deleted      bool
 	attachments  int
 	leavingInUse []string
@@ -223,4 +224,8 @@ func (w *world) Leftovers(_ context.Context, node string) (cluster.Leftovers, er
 	return api(w, node, func(r *record) cluster.Leftovers {
 		return cluster.Leftovers{NodeReady: r.Ready, Attachments: r.attachments, LeavingInUse: r.leavingInUse}
 	})
+}
+
+func (w *world) Claims(_ context.Context, node string, _ func(int) bool) ([]cluster.Claim, error) {
+	return api(w, node, func(r *record) []cluster.Claim { return r.claims })
 }
