@@ -14,7 +14,14 @@ import (
 
 const attachLimit = "{.spec.drivers[0].allocatable.count}"
 
-func vms(t *testing.T) []sim.Node { return azure[[]sim.Node](t, "GET /nodes") }
+// vms gives each computer name as its kubelet does, in lower case.
+func vms(t *testing.T) []sim.Node {
+	all := azure[[]sim.Node](t, "GET /nodes")
+	for i := range all {
+		all[i].ComputerName = strings.ToLower(all[i].ComputerName)
+	}
+	return all
+}
 
 func nodesRegister(t *testing.T) {
 	s := system(t)

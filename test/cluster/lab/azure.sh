@@ -16,6 +16,8 @@ start_azure() {
 # vm INDEX FIELD
 vm() { jq --raw-output --exit-status ".[$1 - 1].$2" "$mem/azure/nodes.json"; }
 
+node_name() { vm "$1" 'ComputerName | ascii_downcase'; }
+
 # become_vm INDEX gives this node its own devices and metadata, at the same places as on the others.
 become_vm() {
 	reach azure 127.0.0.1 8443

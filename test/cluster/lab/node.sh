@@ -7,7 +7,7 @@ source "$(dirname "$0")/env.sh"
 source "$here/azure.sh"
 [[ -n ${AZDISK_LAB_INSIDE:-} ]] || die "start the lab with lab.sh"
 index=$1
-name=$(vm "$index" ComputerName)
+name=$(node_name "$index")
 dir=$state/nodes/$name
 
 unified_cgroups() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }

@@ -7,7 +7,7 @@ source "$(dirname "$0")/env.sh"
 source "$here/azure.sh"
 [[ -n ${AZDISK_LAB_INSIDE:-} && $# == 2 ]] || die "usage: lab.sh run $0 off|on INDEX"
 index=$2
-pid_file=$mem/$(vm "$index" ComputerName).pid
+pid_file=$mem/$(node_name "$index").pid
 
 case $1 in
 off)
