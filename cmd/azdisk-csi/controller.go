@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/azure/credential"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/controller/failover"
+	"github.com/azdisk/azdisk-csi/internal/controller/selfcheck"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
@@ -83,9 +87,21 @@ func (p *process) startController(ctx context.Context, cloud *config.Config, cli
 	// The watches outlive the signal, for the calls that are still running.
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	controller, loops := p.newController(watching, cloud, client)
+	gauges := promauto.With(p.controllerMetrics)
+	active := gauges.NewGauge(prometheus.GaugeOpts{Name: "azdisk_controller_active", Help: "1 on the replica that serves, and 0 on a standby."})
+	loops = append(loops, func(context.Context) { active.Set(1) })
+	if p.leaderElection && p.watch.report {
+		loops = append(loops, func(ctx context.Context) {
+			selfcheck.Run(ctx, selfcheck.Config{
+				Client: client, Home: plugin.NodeGroups(cloud)[0], Kubernetes: p.kube.CheckAccess, Desk: p.kube.ControllerDesk(ctx, p.leaseNamespace), Logger: p.log,
+			})
+		})
+	}
+	sidecarDown := gauges.NewGauge(prometheus.GaugeOpts{Name: "azdisk_controller_sidecar_down", Help: "1 while a container of the active controller's pod is not ready."})
 	if p.leaderElection && p.podName != "" {
 		loops = append(loops, func(ctx context.Context) {
-			if container, found := p.kube.AwaitCrippled(ctx, p.leaseNamespace, p.podName); found {
+			saw := func(container string) { sidecarDown.Set(oneIf(container != "")) }
+			if container, found := p.kube.AwaitCrippled(ctx, p.leaseNamespace, p.podName, saw); found {
 				p.log.Error("handing over to a standby, since a container of this pod stays down", "container", container)
 				handOver()
 			}
@@ -140,6 +156,7 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 	var fencer *failover.Fencer
 	if p.kube != nil {
 		watcher := p.kube.Watch(ctx)
+		p.controllerMetrics.MustRegister(selfcheck.NodesWithVolumes{View: watcher})
 		parts.Cluster, parts.Users, parts.Placements, parts.Labels, parts.Events = watcher, watcher, watcher, p.kube, p.kube.Recorder(ctx, "")
 		if fencer = p.newFencer(client, watcher, parts.Events); fencer != nil {
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)

@@ -105,7 +105,7 @@ func parseFlags(args []string, help io.Writer) (*options, error) {
 		err = fmt.Errorf("--log-format %q is neither text nor json", o.logFormat)
 	case o.metricsAddress != "" && o.standard.HttpEndpoint != "":
 		err = errors.New("give --metrics-address or --http-endpoint, not both")
-	case !metricsPathPattern.MatchString(o.standard.MetricsPath) || o.standard.MetricsPath == "/healthz":
+	case !metricsPathPattern.MatchString(o.standard.MetricsPath) || o.standard.MetricsPath == "/healthz" || o.standard.MetricsPath == "/readyz":
 		err = fmt.Errorf("--metrics-path %q is not a free path, such as /metrics", o.standard.MetricsPath)
 	default:
 		err = cmp.Or(o.check(), o.watch.check())

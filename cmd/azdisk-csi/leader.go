@@ -1,12 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/azdisk/azdisk-csi/internal/kube"
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
@@ -25,7 +26,7 @@ func (p *process) startLeaderElection(ctx context.Context, takeOver func()) lead
 		return leadership{release: func() {}}
 	}
 	host, _ := os.Hostname()
-	name := strings.ToLower(strings.ReplaceAll(p.driverName, ".", "-")) + "-controller"
+	host, name := cmp.Or(p.podName, host), kube.LeaseName(p.driverName)
 	p.log.Info("waiting to be the active controller", "lease", p.leaseNamespace+"/"+name)
 
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))

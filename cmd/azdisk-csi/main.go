@@ -14,6 +14,7 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
 	"github.com/prometheus/client_golang/prometheus"
@@ -56,6 +57,8 @@ func main() {
 type process struct {
 	// lease is set once this replica has become the active controller.
 	lease atomic.Pointer[kube.Lease]
+	// reportedUntil is how long a node's report can be believed. It is nil before the first.
+	reportedUntil atomic.Pointer[time.Time]
 
 	*options
 	log *slog.Logger
@@ -86,7 +89,7 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 		Kubeconfig: opts.kubeconfig, QPS: float32(opts.kubeQPS), Burst: opts.kubeBurst,
 		UserAgent: opts.userAgent(), DriverName: opts.driverName, Logger: log,
 	})
-	needsKube := opts.preStopHook || opts.leaderElection || opts.watch.failover != failoverOff || opts.secureMetricsAddress != "" || opts.disks.metadataHost != ""
+	needsKube := opts.preStopHook || opts.leaderElection || opts.watch.report || opts.watch.failover != failoverOff || opts.secureMetricsAddress != "" || opts.disks.metadataHost != ""
 	if errors.Is(err, kube.ErrNoCluster) && !needsKube {
 		log.Info("running without Kubernetes", "reason", err)
 	} else if err != nil {

@@ -34,6 +34,11 @@ func (p *process) serveMetrics(ctx context.Context) error {
 		mux := http.NewServeMux()
 		mux.Handle(pattern, promhttp.HandlerFor(withoutVolumes(all), options))
 		mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+		mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+			if !p.ready() {
+				http.Error(w, "the report of this node's volumes is not current; see the log", http.StatusServiceUnavailable)
+			}
+		})
 		if err := p.serveHTTP(ctx, "metrics", address, mux, nil); err != nil {
 			return fmt.Errorf("--metrics-address or --http-endpoint: %w", err)
 		}
@@ -123,4 +128,17 @@ func (p *process) serveHTTP(ctx context.Context, what, address string, handler h
 		}
 	}()
 	return nil
+}
+
+// ready is false while a node's report may be out of date. A report costs no writes at rest, so only this shows that it is still being kept.
+func (p *process) ready() bool {
+	until := p.reportedUntil.Load()
+	return !p.watch.report || p.nodeID == "" || p.leaderElection || (until != nil && time.Now().Before(*until))
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

@@ -2,8 +2,13 @@ package main
 
 import (
 	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node/monitor"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
@@ -36,8 +41,15 @@ func (p *process) runNode(ctx context.Context) error {
 			}
 		}()
 	}
+	promauto.With(p.metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "azdisk_node_plugin_ready", Help: "1 while the node's plugin runs, and its report is current.", ConstLabels: prometheus.Labels{"node": p.nodeID},
+	}, func() float64 { return oneIf(p.ready()) })
 	if p.watch.interval > 0 {
-		go node.WatchVolumes(ctx, p.watch.interval, records)
+		var desk health.Desk
+		if p.watch.report {
+			desk = p.kube.NodeDesk(ctx, p.nodeID)
+		}
+		go node.WatchVolumes(ctx, p.watch.interval, records, desk, func(until time.Time) { p.reportedUntil.Store(&until) })
 	}
 	startController, stopController := p.controllerOnDemand(ctx)
 	return p.serveCSI(ctx, driver.ServerConfig{Node: node.Service, StartController: startController}, nil, func() { node.Close(); stopController() })

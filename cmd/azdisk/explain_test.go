@@ -10,10 +10,12 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
@@ -139,18 +141,13 @@ var stuckStates = []struct {
 		s.provision("new", map[string]string{"skuName": "Premium_LRS"})
 	}},
 	{"no such claim", diagnose.ClaimMissing, "claim", "default/dta", func(s *scene) { s.pod("db", "dta", "a", corev1.PodPending) }},
-	{"the node refuses", diagnose.NodeRefused, "mount", "Follow NotBlank", func(s *scene) {
+	{"the node refuses", diagnose.NodeRefused, "mount", "Take a snapshot. Then repair", func(s *scene) {
 		s.attach("data", "a")
 		s.event("Pod", "db", "FailedMount", `MountVolume.MountDevice failed for volume "data" : rpc error: code = FailedPrecondition desc = LUN 0 has data (see NotBlank in docs/explanation/data-safety.md)`)
 	}},
 	{"long fsck", diagnose.SlowFilesystemJob, "mount", "(fsck)", func(s *scene) {
 		s.attach("data", "a")
 		s.event("Node", "a", "SlowJob", "Volume "+s.disk("data")+": still checking the filesystem (fsck) after 30s")
-	}},
-	{"filesystem turned read-only", diagnose.Unhealthy, "mount", "FilesystemReadOnly", func(s *scene) {
-		s.attach("data", "a")
-		s.pod("db", "data", "a", corev1.PodRunning)
-		s.event("PersistentVolumeClaim", "data", "FilesystemReadOnly", "the kernel made it read-only")
 	}},
 }
 
@@ -170,6 +167,7 @@ func TestExplainNamesTheCause(t *testing.T) {
 			s.claim("data")
 			s.pod("db", "data", "a", corev1.PodPending)
 			state.make(s)
+			s.install()
 			text := s.run("explain", "pod/db")
 			t.Log("\n" + text.out)
 			s.expect(text, exitFound, string(state.cause)+":", state.says)
@@ -196,6 +194,7 @@ func TestExplainGoesByOurControllerBesideOneThatWasScaledDown(t *testing.T) {
 	s.claim("data")
 	s.pod("db", "data", "a", corev1.PodPending)
 	s.ask("data", "a")
+	s.api.Put(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: fakekube.Driver}})
 	meta := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "kube-system", Name: name} }
 	running := func(container string, args ...string) corev1.PodTemplateSpec {
 		return corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: container, Args: args}}}}
@@ -225,12 +224,12 @@ func healthyScene(t *testing.T) *scene {
 
 func TestHealthyClusterIsLeftInPeace(t *testing.T) {
 	t.Parallel()
-	s := healthyScene(t)
+	s := healthyScene(t).install()
 	before := s.writes()
 	for _, subject := range []string{"pod/db", "pvc/data", "pv/data", "node/a", "node/b", "pvc/idle"} {
 		s.expect(s.run("explain", subject), 0, ": healthy")
 	}
-	s.expect(s.run("explain", "-A"), 0, "No claim is waiting")
+	s.expect(s.run("explain", "-A"), 0, "so are its 2 volumes")
 	s.expect(s.run("repair", "--yes"), 0, "nothing that repair can mend")
 	if r := s.run("audit"); r != (result{}) {
 		t.Errorf("audit is not silent: %+v", r)

@@ -3,12 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
@@ -27,60 +28,73 @@ func (a *app) connected(run func(context.Context, *session, []string) error) fun
 	}
 }
 
-func (a *app) explainCommand() *cobra.Command {
-	var everywhere bool
-	cmd := &cobra.Command{
-		Use:   "explain [pod/NAME | pvc/NAME | pv/NAME | node/NAME]...",
-		Short: "Say why a volume is stuck, and what to do",
-		Long: `Draw the chain from pod to claim, attachment, disk, VM, LUN and mount, and
-mark the link that holds it up. With no name, explain each claim of the
-namespace that waits or is waited for.`,
-		Example:           "  azdisk explain pod/db-0 -n shop\n  azdisk explain -A",
-		ValidArgsFunction: a.completeSubject,
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			if everywhere && len(args) > 0 {
-				return errors.New("an object cannot be found by name across all namespaces; give -n")
-			}
-			subjects, err := facts.ParseSubjects(args, s.namespace)
-			if err != nil {
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the state of the driver itself",
+		Long: `Show whether the controller runs, who leads, whether Azure accepts it, and
+whether each node has its plugin. It needs no login to Azure.`,
+		Args: cobra.NoArgs,
+		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
+			d := diagnose.Of(s.Status(ctx))
+			if err := checkScope(d, ""); err != nil {
 				return err
 			}
-			if len(subjects) > 0 {
-				return a.explain(s.About(ctx, subjects...), subjects, 0)
+			status := d.Status()
+			return cmp.Or(a.report(d.Facts, map[string]any{"status": status}, func(p *render.Printer) { p.Status(s.Driver, status) }), exitFor(status.Verdict))
+		}),
+	}
+}
+
+func (a *app) disksCommand() *cobra.Command {
+	var everywhere bool
+	var selector, sortBy string
+	cmd := &cobra.Command{
+		Use:     "disks",
+		Aliases: []string{"disk"},
+		Short:   "List volumes with their size, use, snapshots and health",
+		Long: `Show each volume on one line, and the disks and snapshots that Kubernetes made
+and nothing refers to. "-" is a cell with nothing to show, and "?" one that
+could not be filled.`,
+		Example: "  azdisk disks -A --sort-by used\n  azdisk disks -n shop -l app=db -o wide",
+		Args:    cobra.NoArgs,
+		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
+			if sortBy = strings.ToLower(sortBy); !slices.Contains(render.DiskColumns(), sortBy) {
+				return fmt.Errorf("--sort-by is %q; it must be one of %s", sortBy, strings.Join(render.DiskColumns(), ", "))
+			}
+			var selected func(map[string]string) bool
+			if parsed, err := labels.Parse(selector); err != nil {
+				return fmt.Errorf("--selector: %w", err)
+			} else if selector != "" {
+				selected = func(set map[string]string) bool { return parsed.Matches(labels.Set(set)) }
 			}
 			if everywhere {
 				s.namespace = ""
 			}
-			return a.explain(s.Unsettled(ctx, s.namespace))
+			d := diagnose.Of(s.Everything(ctx, s.namespace))
+			if err := checkScope(d, s.namespace); err != nil {
+				return err
+			}
+			rows := d.Rows(s.namespace, selected)
+			render.SortRows(rows, sortBy)
+			err := a.report(d.Facts, map[string]any{"disks": rows}, func(p *render.Printer) {
+				if len(rows) > 0 {
+					p.Disks(rows, everywhere)
+				} else if len(d.Gaps) == 0 {
+					a.printer(a.errOut).Say("No volume of %s was found%s.", s.Driver, within(s.namespace))
+				}
+			})
+			if a.printer(a.errOut).Unfilled(rows); slices.ContainsFunc(rows, func(r diagnose.Row) bool { return len(r.Unfilled) > 0 }) {
+				return cmp.Or[error](err, exitIncomplete)
+			}
+			return cmp.Or(err, outcome(false, d.Gaps))
 		}),
 	}
-	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "with no name, look in every namespace")
+	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list every namespace")
+	cmd.Flags().StringVarP(&selector, "selector", "l", "", "only claims with these labels")
+	cmd.Flags().StringVar(&sortBy, "sort-by", "namespace", "a column, such as size, used or snapshot")
+	_ = cmd.RegisterFlagCompletionFunc("sort-by", cobra.FixedCompletions(render.DiskColumns(), cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 	return cmd
-}
-
-func (a *app) explain(f *facts.Facts, subjects []facts.Subject, omitted int) error {
-	explanations, found := []diagnose.Explanation{}, false
-	for _, subject := range subjects {
-		e := diagnose.Explain(f, subject)
-		if e.Verdict == diagnose.NotFound {
-			return fmt.Errorf("there is no %s", subject)
-		}
-		explanations, found = append(explanations, e), found || e.Verdict == diagnose.Stuck || e.Verdict == diagnose.Waiting
-	}
-	err := a.report(f, map[string]any{"explanations": explanations, "omitted": omitted}, func(p *render.Printer) {
-		for i, e := range explanations {
-			if i > 0 {
-				fmt.Fprintln(a.out)
-			}
-			p.Explanation(e)
-		}
-		if omitted > 0 {
-			p.Say("%d more claims are not shown. Name one to see it.", omitted)
-		} else if len(subjects) == 0 && len(f.Gaps) == 0 {
-			a.printer(a.errOut).Say("No claim is waiting or waited for.")
-		}
-	})
-	return cmp.Or(err, outcome(found || omitted > 0, f.Gaps))
 }
 
 func (a *app) nodesCommand() *cobra.Command {
@@ -152,7 +166,7 @@ func (a *app) completeSubject(cmd *cobra.Command, args []string, typed string) (
 	if kind, known := facts.ParseKind(kindName); known && (slashed || len(args) > 0) {
 		return a.names(cmd.Context(), kind, prefix), cobra.ShellCompDirectiveNoFileComp
 	}
-	return []string{"pod/", "pvc/", "pv/", "node/"}, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+	return []string{"pod/", "pvc/", "pv/", "node/", "statefulset/", "deployment/", "volumesnapshot/", "disk/"}, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
 }
 
 // names lists objects for completion, which has no way to report an error.

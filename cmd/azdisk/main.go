@@ -64,6 +64,8 @@ type app struct {
 	azureFlags
 	driver, driverNamespace string
 	patience                time.Duration
+	// watchGap is zero but in tests.
+	watchGap time.Duration
 
 	status *statusLine
 }
@@ -108,10 +110,10 @@ func (a *app) rootCommand() *cobra.Command {
 
 It reads Kubernetes as kubectl does, and Azure with your "az login" or the
 driver's cloud configuration. Only "repair" and "preflight --live" change
-anything, and both ask first.
+anything that matters, and both ask first.
 
 Exit status: 0 all is well, 1 something was found, 2 the command could not
-run, 3 nothing was found but not everything could be read.`,
+run, 3 nothing was found but not everything could be checked.`,
 		PersistentPreRunE: func(*cobra.Command, []string) error {
 			switch {
 			case a.output != "" && !slices.Contains(formats, a.output):
@@ -132,7 +134,7 @@ run, 3 nothing was found but not everything could be read.`,
 	flags.DurationVar(&a.patience, "azure-timeout", 30*time.Second, "wait for each answer")
 	a.register(root)
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
-	root.AddCommand(a.explainCommand(), a.nodesCommand(), a.auditCommand(), a.preflightCommand(), a.repairCommand())
+	root.AddCommand(a.statusCommand(), a.explainCommand(), a.disksCommand(), a.nodesCommand(), a.auditCommand(), a.preflightCommand(), a.repairCommand())
 	return root
 }
 

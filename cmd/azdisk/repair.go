@@ -71,7 +71,7 @@ func (a *app) applyRepair(ctx context.Context, s *session, steps []repair.Step, 
 	}
 }
 
-// planRepair finds the nodes that the subjects lead to, and plans for each from a look at that node alone.
+// planRepair finds the nodes that the subjects lead to, and plans for them all from one look.
 func planRepair(ctx context.Context, s *session, subjects []facts.Subject) (*facts.Facts, []repair.Step, error) {
 	var f *facts.Facts
 	var wholeNodes, nodes, disks []string
@@ -86,7 +86,7 @@ func planRepair(ctx context.Context, s *session, subjects []facts.Subject) (*fac
 		f = s.About(ctx, subjects...)
 	}
 	for _, subject := range subjects {
-		e := diagnose.Explain(f, subject)
+		e := diagnose.Of(f).Explain(subject)
 		switch {
 		case e.Verdict == diagnose.NotFound:
 			return nil, nil, fmt.Errorf("there is no %s", subject)
@@ -99,18 +99,15 @@ func planRepair(ctx context.Context, s *session, subjects []facts.Subject) (*fac
 		}
 	}
 	steps := []repair.Step{}
-	for _, node := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(wholeNodes, nodes)))) {
-		look := repair.Look(ctx, s.Sources, node)
+	nodes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(wholeNodes, nodes))))
+	look := repair.Look(ctx, s.Sources, nodes...)
+	for _, node := range nodes {
 		for _, step := range repair.Plan(look, node) {
 			if slices.Contains(wholeNodes, node) || slices.Contains(disks, strings.ToLower(step.Disk)) {
 				steps = append(steps, step)
 			}
 		}
-		for _, gap := range look.Gaps {
-			if !slices.ContainsFunc(f.Gaps, func(known facts.Gap) bool { return known.Side == gap.Side && known.What == gap.What }) {
-				f.Gaps = append(f.Gaps, gap)
-			}
-		}
 	}
+	f.AddGaps(look.Gaps)
 	return f, steps, nil
 }

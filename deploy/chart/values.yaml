@@ -95,7 +95,7 @@ failover:
   reportOnly: false
   maxNodes: 3
 
-# The pause between checks of the volumes' health. 0 turns them off, and the I/O metrics too.
+# The pause between checks of the volumes' health. 0 turns them off, with the I/O metrics and the reports that `azdisk explain` reads.
 healthCheckSeconds: 30
 
 controller:
@@ -153,7 +153,7 @@ node:
     # RELEASE-node by default.
     name: ""
     annotations: {}
-  # Holds each plugin to its own Node, and to events from its own node.
+  # Holds each plugin to its own Node and CSINode, and to events from its own node.
   admissionPolicy: true
   kubeletDir: /var/lib/kubelet
   # Host ports: the two for /metrics, the liveness probe and the registrar's health check.

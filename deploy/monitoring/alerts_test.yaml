@@ -232,3 +232,145 @@ tests:
     alert_rule_test:
       - alertname: AzdiskControllerAbsent
         eval_time: 30m
+  - name: AzdiskNoLeader fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_controller_active{pod="0"}', values: 1x9 0x30}
+      - {series: 'azdisk_controller_active{pod="1"}', values: 0x40}
+    alert_rule_test:
+      - alertname: AzdiskNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No controller replica holds the Lease."
+              runbook: docs/guides/troubleshooting.md#azdisknoleader
+  - name: AzdiskNoLeader stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_controller_active{pod="0"}', values: 1x9 0x30}
+      - {series: 'azdisk_controller_active{pod="1"}', values: 0x10 1x29}
+    alert_rule_test:
+      - alertname: AzdiskNoLeader
+        eval_time: 30m
+  - name: AzdiskSidecarDown fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_controller_sidecar_down', values: 0x9 1x30}
+    alert_rule_test:
+      - alertname: AzdiskSidecarDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "A sidecar of the active controller keeps failing."
+              runbook: docs/guides/troubleshooting.md#azdisksidecardown
+  - name: AzdiskSidecarDown stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_controller_sidecar_down', values: 0x9 1 0x30}
+    alert_rule_test:
+      - alertname: AzdiskSidecarDown
+        eval_time: 30m
+  - name: AzdiskNodePluginMissing fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_node_has_volumes{node="a"}', values: 1x40}
+      - {series: 'azdisk_node_plugin_ready{node="a"}', values: 1x9 stale}
+    alert_rule_test:
+      - alertname: AzdiskNodePluginMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations:
+              summary: "Node a has volumes, and no ready node plugin."
+              runbook: docs/guides/troubleshooting.md#azdisknodepluginmissing
+  - name: AzdiskNodePluginMissing stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_node_has_volumes{node="a"}', values: 1x40}
+      - {series: 'azdisk_node_plugin_ready{node="a"}', values: 1x27 0x2 1x10}
+    alert_rule_test:
+      - alertname: AzdiskNodePluginMissing
+        eval_time: 30m
+  - name: AzdiskVolumeNearlyFull fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_volume_full_ratio{claim_namespace="shop", persistentvolumeclaim="db"}', values: 0.9x40}
+    alert_rule_test:
+      - alertname: AzdiskVolumeNearlyFull
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: shop, persistentvolumeclaim: db}
+            exp_annotations:
+              summary: "Claim shop/db is nearly full."
+              runbook: docs/guides/troubleshooting.md#azdiskvolumenearlyfull
+  - name: AzdiskVolumeNearlyFull stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_volume_full_ratio{claim_namespace="shop", persistentvolumeclaim="db"}', values: 0.89x40}
+    alert_rule_test:
+      - alertname: AzdiskVolumeNearlyFull
+        eval_time: 30m
+  - name: AzdiskDiskAtLimit fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_volume_operations_total{claim_namespace="shop", persistentvolumeclaim="db"}', values: 0+30000x40}
+      - {series: 'azdisk_volume_iops_limit{claim_namespace="shop", persistentvolumeclaim="db"}', values: 500x40}
+    alert_rule_test:
+      - alertname: AzdiskDiskAtLimit
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: shop, persistentvolumeclaim: db}
+            exp_annotations:
+              summary: "Claim shop/db is at its disk's limit."
+              runbook: docs/guides/troubleshooting.md#azdiskdiskatlimit
+  - name: AzdiskDiskAtLimit stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_volume_operations_total{claim_namespace="shop", persistentvolumeclaim="db"}', values: 0+27000x40}
+      - {series: 'azdisk_volume_iops_limit{claim_namespace="shop", persistentvolumeclaim="db"}', values: 500x40}
+    alert_rule_test:
+      - alertname: AzdiskDiskAtLimit
+        eval_time: 30m
+  - name: AzdiskVMAtLimit fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_volume_bytes_total{node="a"}', values: 0+6000x40}
+      - {series: 'azdisk_node_throughput_limit_bytes{node="a"}', values: 100x40}
+    alert_rule_test:
+      - alertname: AzdiskVMAtLimit
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: "The disks of node a are at its VM's limit."
+              runbook: docs/guides/troubleshooting.md#azdiskvmatlimit
+  - name: AzdiskVMAtLimit stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_volume_bytes_total{node="a"}', values: 0+5000x40}
+      - {series: 'azdisk_node_throughput_limit_bytes{node="a"}', values: 100x40}
+    alert_rule_test:
+      - alertname: AzdiskVMAtLimit
+        eval_time: 30m
+  - name: AzdiskSnapshotFailed fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_csi_failures_total{method="CreateSnapshot", reason="QuotaExceeded"}', values: 0+1x40}
+    alert_rule_test:
+      - alertname: AzdiskSnapshotFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: QuotaExceeded}
+            exp_annotations:
+              summary: "A snapshot keeps failing: QuotaExceeded."
+              runbook: docs/guides/troubleshooting.md#azdisksnapshotfailed
+  - name: AzdiskSnapshotFailed stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_csi_failures_total{method="CreateSnapshot", reason="StillRunning"}', values: 0+1x40}
+      - {series: 'azdisk_csi_failures_total{method="CreateSnapshot", reason="TryAgain"}', values: 0x24 1x15}
+    alert_rule_test:
+      - alertname: AzdiskSnapshotFailed
+        eval_time: 30m

@@ -17,6 +17,7 @@ type metrics struct {
 	reachable *prometheus.GaugeVec
 	// answeredAt is when Azure last answered well, in Unix nanoseconds, or 0 after a failure.
 	answeredAt atomic.Int64
+	rebuffs    atomic.Int64
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -54,6 +55,9 @@ func (m *metrics) request(api api, status string, resp *http.Response, took time
 		m.unreachable()
 		return
 	}
+	if resp.StatusCode == http.StatusForbidden {
+		m.rebuffs.Add(1)
+	}
 	m.answeredAt.Store(time.Now().UnixNano())
 	m.reachable.WithLabelValues().Set(1)
 	if remaining, ok := managerRemaining(resp.Header, api.class); ok {
@@ -67,6 +71,7 @@ func (m *metrics) signInFailed(api api) {
 }
 
 func (m *metrics) unreachable() {
+	m.rebuffs.Add(1)
 	m.answeredAt.Store(0)
 	m.reachable.WithLabelValues().Set(0)
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
@@ -72,7 +73,11 @@ func newInformer[O, V any, P interface {
 		}
 		return trimmed, err
 	}
-	source := withoutWatchList{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: from.client(from.Namespace).Watch}}
+	follow := func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+		opts.FieldSelector = from.Selector
+		return from.client(from.Namespace).Watch(ctx, opts)
+	}
+	source := withoutWatchList{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: follow}}
 	i.shared = cache.NewSharedIndexInformer(source, P(new(O)), 0, cache.Indexers{byNode: func(item any) ([]string, error) {
 		return item.(*entry[V]).nodes, nil
 	}})

@@ -18,8 +18,8 @@ const (
 )
 
 // AwaitCrippled returns once a pod has had a container down for a while, and another pod of its workload is whole
-// and could take over. found is false if ctx ended first.
-func (c *Client) AwaitCrippled(ctx context.Context, namespace, name string) (container string, found bool) {
+// and could take over. found is false if ctx ended first. After each look, saw is told which container is down, if any.
+func (c *Client) AwaitCrippled(ctx context.Context, namespace, name string, saw func(container string)) (container string, found bool) {
 	pods := c.api.Pods.In(namespace)
 	for whole := time.Now(); pause.For(ctx, podLookGap) == nil; {
 		pod, err := pods.Get(ctx, name)
@@ -27,7 +27,8 @@ func (c *Client) AwaitCrippled(ctx context.Context, namespace, name string) (con
 			c.log.DebugContext(ctx, "Cannot read this replica's pod", "pod", name, "error", err)
 			continue
 		}
-		if container = containerDown(pod); container == "" {
+		container = ContainerDown(pod).Name
+		if saw(container); container == "" {
 			whole = time.Now()
 		}
 		if time.Since(whole) < sidecarAbsence || metav1.GetControllerOf(pod) == nil {
@@ -43,13 +44,21 @@ func (c *Client) AwaitCrippled(ctx context.Context, namespace, name string) (con
 	return "", false
 }
 
-func containerDown(pod *corev1.Pod) string {
-	for _, status := range pod.Status.ContainerStatuses {
+// ContainerDown returns the first of a pod's lasting containers that is not ready, or a zero one.
+func ContainerDown(pod *corev1.Pod) corev1.ContainerStatus {
+	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
 		if !status.Ready {
-			return status.Name
+			return status
 		}
 	}
-	return ""
+	return corev1.ContainerStatus{}
+}
+
+// PodReady reports whether a pod passes its probes, and is not being deleted.
+func PodReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 // isSibling reports whether other is another pod of the workload that pod belongs to.
@@ -58,8 +67,4 @@ func isSibling(other, pod *corev1.Pod) bool {
 	return owner != nil && owner.UID == metav1.GetControllerOf(pod).UID && other.UID != pod.UID && other.DeletionTimestamp == nil
 }
 
-func isReadySibling(other, pod *corev1.Pod) bool {
-	return isSibling(other, pod) && slices.ContainsFunc(other.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+func isReadySibling(other, pod *corev1.Pod) bool { return isSibling(other, pod) && PodReady(other) }

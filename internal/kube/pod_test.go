@@ -42,7 +42,7 @@ func TestOnlyAPodThatStaysCrippledHandsOverAndOnlyToAWholeOne(t *testing.T) {
 				defer time.AfterFunc(c.down, func() { api.Put(replicaPod("leader", "controller", true)) }).Stop()
 				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 				defer cancel()
-				if got, _ := (&link{api: api}).client(t).AwaitCrippled(ctx, "ns", "leader"); got != c.want {
+				if got, _ := (&link{api: api}).client(t).AwaitCrippled(ctx, "ns", "leader", func(string) {}); got != c.want {
 					t.Errorf("handed over for container %q, want %q", got, c.want)
 				}
 			})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
@@ -62,10 +63,10 @@ func NewNode(o NodeOptions) (*Node, error) {
 	}, nil
 }
 
-// WatchVolumes exports the health and I/O of the node's volumes until ctx ends. records may be nil.
-func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records monitor.Cluster) {
+// WatchVolumes exports the health and I/O of the node's volumes until ctx ends. records and desk may be nil.
+func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records monitor.Cluster, desk health.Desk, reported func(until time.Time)) {
 	config := n.monitor
-	config.Interval, config.Cluster = interval, records
+	config.Interval, config.Cluster, config.Desk, config.Reported = interval, records, desk, reported
 	monitor.Run(ctx, config)
 }
 

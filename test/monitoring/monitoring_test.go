@@ -145,7 +145,7 @@ func (w *workload) useVolume(name string) {
 	id := must(w.controller.CreateVolume(ctx, &csi.CreateVolumeRequest{Name: name, VolumeCapabilities: []*csi.VolumeCapability{capability}})).GetVolume().GetVolumeId()
 	published := must(w.controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: w.vm.ComputerName, VolumeCapability: capability})).GetPublishContext()
 	volume := fakekube.Volume(name, id)
-	w.api.Put(volume, fakekube.Attachment(volume, w.vm.ComputerName, published))
+	w.api.Put(volume, fakekube.Attachment(volume, w.vm.ComputerName, published), fakekube.Using(fakekube.Node(w.vm.ComputerName, w.vm.ProviderID, w.vm.PrivateIP), volume))
 	w.lab.Eventually("the disk's limits", func() bool {
 		return !slices.ContainsFunc(fakekube.List[corev1.PersistentVolume](w.api), func(v corev1.PersistentVolume) bool { return len(v.Annotations) == 0 })
 	})

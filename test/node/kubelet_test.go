@@ -79,7 +79,9 @@ func (n *node) restart(options ...option) {
 	n.config.Metrics = n.registry
 	running, err := plugin.NewNode(n.config)
 	must(n.t, err)
-	n.Node, n.stop, n.watch = running.Service, running.Close, running.WatchVolumes
+	n.Node, n.stop, n.watch = running.Service, running.Close, func(ctx context.Context, interval time.Duration, records monitor.Cluster) {
+		running.WatchVolumes(ctx, interval, records, nil, nil)
+	}
 }
 
 // forget makes this a node that has never seen any volume.

@@ -87,3 +87,61 @@ groups:
         annotations:
           summary: "No controller is being scraped."
           runbook: docs/guides/troubleshooting.md#azdiskcontrollerabsent
+      - alert: AzdiskNoLeader
+        expr: max(azdisk_controller_active) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No controller replica holds the Lease."
+          runbook: docs/guides/troubleshooting.md#azdisknoleader
+      - alert: AzdiskSidecarDown
+        expr: max(avg_over_time(azdisk_controller_sidecar_down[10m])) > 0.03
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A sidecar of the active controller keeps failing."
+          runbook: docs/guides/troubleshooting.md#azdisksidecardown
+      - alert: AzdiskNodePluginMissing
+        expr: max by (node) (azdisk_node_has_volumes) unless on (node) azdisk_node_plugin_ready == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Node {{ $labels.node }} has volumes, and no ready node plugin."
+          runbook: docs/guides/troubleshooting.md#azdisknodepluginmissing
+      - alert: AzdiskVolumeNearlyFull
+        expr: max by (claim_namespace, persistentvolumeclaim) (azdisk_volume_full_ratio) >= 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.persistentvolumeclaim }} is nearly full."
+          runbook: docs/guides/troubleshooting.md#azdiskvolumenearlyfull
+      - alert: AzdiskDiskAtLimit
+        expr: >-
+          sum by (claim_namespace, persistentvolumeclaim) (rate(azdisk_volume_operations_total[5m]))
+          / max by (claim_namespace, persistentvolumeclaim) (azdisk_volume_iops_limit) > 0.95
+          or sum by (claim_namespace, persistentvolumeclaim) (rate(azdisk_volume_bytes_total[5m]))
+          / max by (claim_namespace, persistentvolumeclaim) (azdisk_volume_throughput_limit_bytes) > 0.95
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.persistentvolumeclaim }} is at its disk's limit."
+          runbook: docs/guides/troubleshooting.md#azdiskdiskatlimit
+      - alert: AzdiskVMAtLimit
+        expr: >-
+          sum by (node) (rate(azdisk_volume_operations_total[5m])) / max by (node) (azdisk_node_iops_limit) > 0.95
+          or sum by (node) (rate(azdisk_volume_bytes_total[5m])) / max by (node) (azdisk_node_throughput_limit_bytes) > 0.95
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disks of node {{ $labels.node }} are at its VM's limit."
+          runbook: docs/guides/troubleshooting.md#azdiskvmatlimit
+      - alert: AzdiskSnapshotFailed
+        expr: >-
+          sum by (reason) (
+            increase(azdisk_csi_failures_total{method="CreateSnapshot", reason!~"StillRunning|VolumeBusy|DiskChanging|CopyRunning"}[10m])
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A snapshot keeps failing: {{ $labels.reason }}."
+          runbook: docs/guides/troubleshooting.md#azdisksnapshotfailed

@@ -31,8 +31,8 @@ kind: ServiceAccount
 {{- include "azdisk.role" (list . "controller" (dict "account" $account "namespace" "" "rules" (include "azdisk.controllerRules" .Values))) }}
 
 {{- define "azdisk.replicaRules" }}
-# A controller of an earlier release renews by patch, and still runs during an upgrade.
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+# One is held by the active replica, and one has its report.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
 {{- $pods := list }}
 {{- range until (int .Values.controller.replicas) }}{{ $pods = append $pods (printf "%s-controller-%d" (include "azdisk.name" $) .) }}{{ end }}
 {{- with $pods }}

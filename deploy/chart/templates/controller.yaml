@@ -36,6 +36,7 @@ spec:
             - --leader-election-namespace={{ .Release.Namespace }}
             - --leader-election-pod=$(POD_NAME)
             - --health-check-interval={{ int .Values.healthCheckSeconds }}s
+            - --report={{ not (empty .Values.healthCheckSeconds) }}
             {{- if .Values.failover.enabled }}
             - --failover={{ ternary "report" "on" .Values.failover.reportOnly }}
             - --failover-max-nodes={{ int .Values.failover.maxNodes }}

@@ -1,7 +1,7 @@
 {{- include "azdisk.checks" . }}
 {{- /* RBAC cannot say "its own". A pod's token names its node, and these policies hold each plugin to that. */}}
 {{- if .Values.node.admissionPolicy }}
-{{- range $resource := list "nodes" "events" }}
+{{- range $resource := list "nodes" "csinodes" "events" }}
 {{- $name := printf "%s-own-%s" (include "azdisk.name" $) $resource }}
 {{- $metadata := include "azdisk.metadata" (list $ "node" (dict "name" $name "namespace" "")) }}
 ---
@@ -12,7 +12,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [{{ $resource }}]}
+      - {apiGroups: [{{ ternary "storage.k8s.io" "" (eq $resource "csinodes") | quote }}], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [{{ $resource }}]}
   matchConditions:
     - name: is-node-plugin
       expression: request.userInfo.username == 'system:serviceaccount:{{ include "azdisk.nodeNamespace" $ }}:{{ include "azdisk.nodeAccount" $ }}'
@@ -31,6 +31,16 @@ spec:
         object.{{ . }} == oldObject.{{ . }} &&
         {{- end }}
         object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(t, t.key != '{{ include "azdisk.driver" $ }}/agent-not-ready')
+    {{- else if eq $resource "csinodes" }}
+    - message: a node plugin may change only its own report
+      reason: Forbidden
+      expression: >-
+        object.metadata.name == variables.node &&
+        {{- range list "spec" "metadata.?labels" "metadata.?finalizers" "metadata.?ownerReferences" }}
+        object.{{ . }} == oldObject.{{ . }} &&
+        {{- end }}
+        (object.metadata.?annotations.orValue({}).map(k, k) + oldObject.metadata.?annotations.orValue({}).map(k, k)).all(k,
+        k == '{{ include "azdisk.driver" $ }}/report' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
     {{- else }}
     # Without dyn, the API server checks this against the other group's Event too, and warns.
     - message: a node plugin may write only events from its own node, about that node or a volume

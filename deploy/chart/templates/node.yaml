@@ -66,6 +66,7 @@ spec:
             - --remove-not-ready-taint={{ $node.removeStartupTaint }}
             - --enable-perf-optimization
             - --health-check-interval={{ int .Values.healthCheckSeconds }}s
+            - --report={{ not (empty .Values.healthCheckSeconds) }}
             {{- if .Values.snapshotMetadata.enabled }}
             - --enable-snapshot-metadata
             {{- end }}
@@ -85,7 +86,7 @@ spec:
             timeoutSeconds: 15
             failureThreshold: 5
           readinessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson $node.resources }}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 )
 
@@ -16,21 +15,23 @@ import (
 const newResource = 10 * time.Minute
 
 type audit struct {
-	*facts.Facts
-	byNode   map[string][]*facts.Attachment
-	byDisk   map[string][]*facts.Volume
+	*Diagnosis
 	findings []Finding
 }
 
 // Audit compares the whole cluster with Azure. It is silent about whatever it could not read, and about work in progress.
 func Audit(f *facts.Facts) []Finding {
-	a := &audit{Facts: f, byNode: f.AttachmentsByNode(), byDisk: f.VolumesByDisk(), findings: []Finding{}}
+	a := &audit{Diagnosis: Of(f), findings: []Finding{}}
 	for _, node := range f.Nodes.All() {
 		a.checkNode(node)
 	}
 	a.checkVolumes()
-	a.checkDisks()
-	a.checkSnapshots()
+	for _, disk := range a.unreferencedDisks() {
+		a.add(a.unreferencedDisk(disk), "", disk.ID.String())
+	}
+	for _, snapshot := range a.unreferencedSnapshots() {
+		a.add(a.unreferencedSnapshot(snapshot), "", snapshot.ID.String())
+	}
 	return a.findings
 }
 
@@ -44,7 +45,7 @@ func (a *audit) add(f *Finding, node, resource string) {
 func (a *audit) checkNode(node *facts.Node) {
 	a.checkLUNs(node)
 	vm, presence := a.VMOf(node)
-	if presence == facts.Absent && slices.ContainsFunc(a.byNode[node.Name], (*facts.Attachment).Settled) {
+	if presence == facts.Absent && slices.ContainsFunc(a.attachmentsOn[node.Name], (*facts.Attachment).Settled) {
 		a.add(vmGone(node), node.Name, node.VM.String())
 	}
 	if vm == nil {
@@ -54,7 +55,7 @@ func (a *audit) checkNode(node *facts.Node) {
 		a.add(vmFailed(vm).next("Find out what fails:").run("azdisk explain", "node/"+node.Name), node.Name, vm.ID.String())
 	}
 	recorded, complete := map[string]bool{}, a.Attachments.Complete && a.Volumes.Complete
-	for _, attachment := range a.byNode[node.Name] {
+	for _, attachment := range a.attachmentsOn[node.Name] {
 		disk := a.DiskOf(attachment)
 		recorded[disk.Key()] = true
 		if a.Disks.Presence(disk.Key()) != facts.Absent {
@@ -64,7 +65,7 @@ func (a *audit) checkNode(node *facts.Node) {
 	foreign := 0
 	for _, entry := range vm.DataDisks {
 		key := entry.Volume.Key()
-		volume := first(a.byDisk[key], func(v *facts.Volume) bool { return v.Ours })
+		volume := first(a.volumesOf[key], func(v *facts.Volume) bool { return v.Ours })
 		switch {
 		case entry.Leaving || (recorded[key] && volume != nil):
 		case a.Disks.Presence(key) == facts.Absent && vm.State.Settled():
@@ -83,7 +84,7 @@ func (a *audit) checkNode(node *facts.Node) {
 
 func (a *audit) checkLUNs(node *facts.Node) {
 	claims := map[int][]string{}
-	for _, attachment := range a.byNode[node.Name] {
+	for _, attachment := range a.attachmentsOn[node.Name] {
 		disk := a.DiskOf(attachment)
 		if name := cmp.Or(disk.Name(), attachment.Volume); attachment.Settled() && attachment.LUN != facts.NoLUN && !slices.Contains(claims[attachment.LUN], name) {
 			claims[attachment.LUN] = append(claims[attachment.LUN], name)
@@ -133,77 +134,11 @@ func (a *audit) checkVolumes() {
 			a.add(f, "", volume.Disk.String())
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(a.byNode)) {
-		if a.Nodes.Presence(name) == facts.Absent && slices.ContainsFunc(a.byNode[name], func(at *facts.Attachment) bool {
+	for _, name := range slices.Sorted(maps.Keys(a.attachmentsOn)) {
+		if a.Nodes.Presence(name) == facts.Absent && slices.ContainsFunc(a.attachmentsOn[name], func(at *facts.Attachment) bool {
 			return !at.Changed && !at.Deleted.IsZero() && a.Now.Sub(at.Deleted) > newResource
 		}) {
 			a.add(LinkNode.has(OnlyInKubernetes, "Node %s has left the cluster, and attachments to it remain.", name).next("See what holds them:").run("azdisk explain", "node/"+name), name, "")
 		}
 	}
-}
-
-func (a *audit) checkDisks() {
-	if !a.Volumes.Complete || !a.Attachments.Complete {
-		return
-	}
-	inline := map[string]bool{}
-	for _, attachment := range a.Attachments.All() {
-		inline[attachment.InlineDisk.Key()] = true
-	}
-	for _, disk := range a.Disks.All() {
-		key := disk.ID.Key()
-		if len(a.byDisk[key]) > 0 || inline[key] || disk.OSDisk || !a.abandoned(disk.Tags, disk.Created) {
-			continue
-		}
-		f := LinkDisk.has(UnreferencedDisk, "No volume refers to disk %s%s.", disk.ID.Name, a.provenance(disk.ID, disk.Tags, "pvc"))
-		f.next("Make sure that no one needs its data, then delete it in Azure.")
-		if len(disk.Holders) > 0 {
-			node := a.NodeOf(disk.Holders[0])
-			if node == nil {
-				continue // Another cluster's, or taken over by a VM.
-			}
-			f.next("It is attached to node %s. Make sure that nothing there uses it, then detach it in Azure.", node.Name)
-		}
-		f.SizeGiB, f.Created = disk.SizeGiB, disk.Created
-		a.add(f, "", disk.ID.String())
-	}
-}
-
-func (a *audit) checkSnapshots() {
-	if !a.SnapshotRecords.Complete {
-		return
-	}
-	recorded := map[string]bool{}
-	for _, record := range a.SnapshotRecords.All() {
-		// A handle may be a bare name, and a record that has none yet shares the end of its name with the snapshot.
-		recorded[strings.ToLower(cmp.Or(record.Handle, strings.Replace(record.Name, "snapcontent-", "snapshot-", 1)))] = true
-		if id, err := azure.ParseID(record.Handle, azure.TypeSnapshot); err == nil {
-			recorded[id.Key()], recorded["to "+strings.ToLower(id.Name)] = true, true
-		}
-	}
-	for _, snapshot := range a.Snapshots.All() {
-		// The local half of a copy to another region can be needed for hours.
-		name := strings.ToLower(snapshot.ID.Name)
-		target, _ := tags.Find(snapshot.Tags, tags.StepTo)
-		target = strings.ToLower(cmp.Or(target, strings.TrimPrefix(name, "local_")))
-		if recorded[snapshot.ID.Key()] || recorded[name] || (target != name && (recorded[target] || recorded["to "+target])) || !a.abandoned(snapshot.Tags, snapshot.Created) {
-			continue
-		}
-		f := LinkDisk.has(UnreferencedSnapshot, "No VolumeSnapshotContent refers to snapshot %s%s.", snapshot.ID.Name, a.provenance(snapshot.ID, snapshot.Tags, "snapshot")).
-			next("Backup tools keep such snapshots on purpose. If none does, delete it in Azure.")
-		f.SizeGiB, f.Created = snapshot.SizeGiB, snapshot.Created
-		a.add(f, "", snapshot.ID.String())
-	}
-}
-
-func (a *audit) abandoned(tagSet map[string]string, created time.Time) bool {
-	return tags.MadeByKubernetes(tagSet) && a.Now.Sub(created) > newResource
-}
-
-// provenance says what a resource was made for. No tag names a cluster, so outside its own group it may be another's.
-func (a *audit) provenance(id azure.ID, tagSet map[string]string, kind string) string {
-	namespace, _ := tags.Find(tagSet, "kubernetes.io-created-for-"+kind+"-namespace")
-	name, _ := tags.Find(tagSet, "kubernetes.io-created-for-"+kind+"-name")
-	return when(name != "", ", made for "+facts.Key(namespace, name)) +
-		when(id.Group.Key() != a.Home.Key(), ", in resource group "+id.Group.Name+", which other clusters may use")
 }

@@ -11,7 +11,7 @@ import (
 
 // chain is the way of one volume to one node. A link that is nil does not exist, or was not read.
 type chain struct {
-	*facts.Facts
+	*Diagnosis
 	pod      *facts.Pod
 	claimKey string
 	claim    *facts.Claim
@@ -22,8 +22,8 @@ type chain struct {
 	nodeName   string
 	node       *facts.Node
 	attachment *facts.Attachment
-	// others are the volume's attachments to other nodes, and neighbours the node's of other volumes.
-	others, neighbours []*facts.Attachment
+	// others are the volume's attachments to other nodes.
+	others []*facts.Attachment
 
 	disk *azure.Disk
 	vm   *azure.VM
@@ -31,19 +31,19 @@ type chain struct {
 	entry *azure.DataDisk
 }
 
-func chainOfClaim(f *facts.Facts, key string) chain {
-	c := chain{Facts: f, claimKey: key, claim: f.Claims.Find(key)}
+func (d *Diagnosis) chainOfClaim(key string) chain {
+	c := chain{Diagnosis: d, claimKey: key, claim: d.Claims.Find(key)}
 	if c.claim != nil {
-		c.setVolume(f.Volumes.Find(c.claim.Volume))
+		c.setVolume(d.Volumes.Find(c.claim.Volume))
 	}
 	return c
 }
 
-func chainOfVolume(f *facts.Facts, volume *facts.Volume) chain {
-	c := chain{Facts: f}
+func (d *Diagnosis) chainOfVolume(volume *facts.Volume) chain {
+	c := chain{Diagnosis: d}
 	// A released volume may name a claim that has since been made again, for another volume.
 	key := facts.Key(volume.ClaimNamespace, volume.ClaimName)
-	if claim := f.Claims.Find(key); claim != nil && claim.Volume == volume.Name {
+	if claim := d.Claims.Find(key); claim != nil && claim.Volume == volume.Name {
 		c.claimKey, c.claim = key, claim
 	}
 	c.setVolume(volume)
@@ -75,15 +75,11 @@ func (c chain) on(nodeName string, pod *facts.Pod) *chain {
 		return &c
 	}
 	c.disk = c.Disks.Find(c.target.Key())
-	for _, a := range c.Attachments.All() {
-		same := c.DiskOf(a).Key() == c.target.Key()
-		switch {
-		case same && a.Node == nodeName:
+	for _, a := range c.attachmentsOf[c.target.Key()] {
+		if a.Node == nodeName {
 			c.attachment = a
-		case same:
+		} else {
 			c.others = append(c.others, a)
-		case a.Node == nodeName:
-			c.neighbours = append(c.neighbours, a)
 		}
 	}
 	if c.vm != nil {
@@ -96,12 +92,12 @@ func (c chain) on(nodeName string, pod *facts.Pod) *chain {
 
 // users returns the pods that need the volume, those that are waiting first.
 func (c *chain) users() []*facts.Pod {
-	pods := slices.DeleteFunc(c.Pods.All(), func(pod *facts.Pod) bool {
-		if c.claim != nil {
-			return pod.Ended || pod.Namespace != c.claim.Namespace || !slices.Contains(pod.Claims, c.claim.Name)
-		}
-		return !c.hasTarget() || !c.Uses(pod, c.target)
-	})
+	var pods []*facts.Pod
+	if c.claimKey != "" {
+		pods = slices.Clone(c.podsOf[c.claimKey])
+	} else if c.hasTarget() && c.volume == nil {
+		pods = slices.Clone(c.podsOfDisk[c.target.Key()])
+	}
 	rank := func(pod *facts.Pod) int {
 		if pod.Started || !pod.Deleted.IsZero() {
 			return 1

@@ -1,18 +1,26 @@
 package diagnose
 
 import (
+	"os"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/azdisk/azdisk-csi/docs"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/reason"
+	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
 
 var (
 	now      = time.Date(2026, time.June, 1, 12, 0, 0, 0, time.UTC)
 	longAgo  = now.Add(-time.Hour)
-	home     = azure.Group{Subscription: "s", Name: "cluster"}
+	home     = azure.Group{Subscription: "11111111-1111-4111-8111-111111111111", Name: "cluster"}
 	vmID     = azure.ID{Group: home, Type: azure.TypeVM, Name: "vm"}
 	dataDisk = azure.Volume{Disk: azure.ID{Group: home, Type: azure.TypeDisk, Name: "data"}}
 	ourTags  = map[string]string{"k8s-azure-created-by": "kubernetes-azure-dd"}
@@ -33,7 +41,7 @@ func newWorld() *world {
 		pod:        &facts.Pod{Namespace: "ns", Name: "db", UID: "new", Node: "n", Started: true, Claims: []string{"data"}, Placed: now},
 		claim:      &facts.Claim{Namespace: "ns", Name: "data", Phase: "Bound", Volume: "pv"},
 		attachment: &facts.Attachment{Name: "va", Node: "n", Volume: "pv", Attached: true, Taken: true, Created: now},
-		vm:         &azure.VM{ID: vmID, State: azure.Succeeded, Size: "small", DataDisks: []azure.DataDisk{{Volume: dataDisk}}},
+		vm:         &azure.VM{ID: vmID, State: azure.Succeeded, Size: "small", Runtime: &azure.Runtime{Power: "running"}, DataDisks: []azure.DataDisk{{Volume: dataDisk}}},
 	}
 	w.Pods.Put("ns/db", w.pod)
 	w.Claims.Put("ns/data", w.claim)
@@ -60,6 +68,13 @@ func (w *world) snapshot(name string) azure.ID {
 
 func (w *world) event(kind, namespace, name, reason, message string, last time.Time) {
 	w.Events = append(w.Events, facts.Event{Kind: kind, Namespace: namespace, Name: name, Reason: reason, Message: message, Last: last})
+}
+
+func (w *world) report(volume health.VolumeReport) *facts.Word {
+	volume.ID = dataDisk.String()
+	word := &w.Registrations.Find("n").Word
+	*word = facts.Word{Report: &health.Report{Volumes: []health.VolumeReport{volume}}, Asked: true, Answered: true}
+	return word
 }
 
 func TestAudit(t *testing.T) {
@@ -104,6 +119,12 @@ func TestExplain(t *testing.T) {
 	unscheduled := func(reason string) func(*world) {
 		return func(w *world) { w.pod.Started, w.pod.Node, w.pod.Unschedulable = false, "", reason }
 	}
+	inZone := func(zone string, then func(*world)) func(*world) {
+		return func(w *world) {
+			w.Disks.Find(dataDisk.Key()).Zone, w.Nodes.Find("n").Zone, w.Nodes.Complete = zone, "eastus2-1", true
+			then(w)
+		}
+	}
 	for name, c := range map[string]struct {
 		change  func(*world)
 		cause   Cause
@@ -116,7 +137,8 @@ func TestExplain(t *testing.T) {
 		"no ready controller":             {func(w *world) { attaching(w); w.Plugins = []facts.Plugin{{Controller: true}} }, ControllerNotRunning, Stuck},
 		"no node plugin":                  {func(w *world) { attaching(w); w.Registrations.Put("n", nil) }, NodePluginMissing, Stuck},
 		"every node is full":              {unscheduled("2 node(s) exceed max volume count"), NodeFull, Stuck},
-		"no node in the zone":             {unscheduled("2 node(s) had volume node affinity conflict"), WrongZone, Stuck},
+		"no node in the zone":             {inZone("2", unscheduled("2 node(s) had volume node affinity conflict")), WrongZone, Stuck},
+		"no memory in the zone":           {inZone("1", unscheduled("1 Insufficient memory, 1 node(s) didn't match PersistentVolume's node affinity")), Unschedulable, Stuck},
 		"a failed VM under a running pod": {func(w *world) { w.vm.State = azure.Failed }, VMFailed, Stuck},
 		"a deleted claim":                 {func(w *world) { w.claim.Deleted = now }, ClaimInUse, Stuck},
 		"an earlier pod's refusal": {func(w *world) {
@@ -124,14 +146,30 @@ func TestExplain(t *testing.T) {
 			w.event("Pod", "ns", "db", "FailedMount", `"pv" (see NotBlank in docs/explanation/data-safety.md)`, now)
 			w.Events[0].UID = "old"
 		}, Mounting, Waiting},
+		"an event from a node that gives no report": {func(w *world) { w.event("PersistentVolumeClaim", "ns", "data", "BrokenMount", "", now) }, Unhealthy, Stuck},
 		"a volume that has recovered": {func(w *world) {
 			w.event("PersistentVolumeClaim", "ns", "data", "BrokenMount", "", now.Add(-time.Minute))
 			w.event("PersistentVolumeClaim", "ns", "data", "VolumeRecovered", "BrokenMount no longer holds", now)
-		}, "", Healthy},
+		}, "", Unsure},
+		"a node that gives no report": {func(*world) {}, "", Unsure},
+		"a node that gives one":       {func(w *world) { w.report(health.VolumeReport{}) }, "", Healthy},
+		"one that does not answer":    {func(w *world) { w.report(health.VolumeReport{}).Answered = false }, "", Unsure},
+		"one that could not check":    {func(w *world) { w.report(health.VolumeReport{Unchecked: true}) }, "", Unsure},
+		"one that lacks the volume":   {func(w *world) { w.report(health.VolumeReport{}).Report.Volumes = nil }, "", Unsure},
+		"no inodes left":              {func(w *world) { w.report(health.VolumeReport{Usage: &health.Usage{AvailableBytes: 1, UsedInodes: 9}}) }, VolumeFull, Stuck},
+		"a snapshot that is hours overdue": {func(w *world) {
+			w.VolumeSnapshots.Put("ns/s", &facts.VolumeSnapshot{Namespace: "ns", Name: "s", Claim: "data", Record: "c", Created: now.Add(-3 * time.Hour)})
+			w.SnapshotRecords.Put("c", &facts.SnapshotRecord{Ours: true, Handle: w.snapshot("s").String()})
+		}, SnapshotOverdue, Stuck},
+		"a disk that is being exported": {func(w *world) {
+			w.pod.Node, w.pod.Claims = "", nil
+			w.Attachments.Put("va", nil)
+			w.Disks.Find(dataDisk.Key()).DiskState = "ActiveSAS"
+		}, DiskUnusable, Stuck},
 	} {
 		w := newWorld()
 		c.change(w)
-		e := Explain(w.Facts, facts.Subject{Kind: facts.KindPod, Namespace: "ns", Name: "db"})
+		e := Of(w.Facts).Explain(facts.Subject{Kind: facts.KindClaim, Namespace: "ns", Name: "data"})
 		var cause Cause
 		if finding := e.Chains[0].Finding; finding != nil {
 			cause = finding.Cause
@@ -145,5 +183,45 @@ func TestExplain(t *testing.T) {
 func TestCommandsQuoteNames(t *testing.T) {
 	if got := new(Finding).run("az", "plain-1", "a(b)'$x").Command; got != `az plain-1 'a(b)'\''$x'` {
 		t.Error(got)
+	}
+}
+
+func TestEveryReasonHasOneCauseAndASectionOfTheManual(t *testing.T) {
+	causes, listed := testenv.DocumentedRows(t, "../../../docs/reference/cli.md", "Causes"), 0
+	for _, reasons := range reasonsOf {
+		listed += len(reasons)
+	}
+	if listed != len(reason.All()) {
+		t.Errorf("%d reasons are listed, and there are %d", listed, len(reason.All()))
+	}
+	for _, why := range reason.All() {
+		cause, advice := CauseOf(why), docs.For(string(why))
+		if advice.Section == "" || (cause != Notice && (causes[string(cause)] == nil || advice.Next == "" && why != reason.SlowJob)) {
+			t.Errorf("%s has the cause %q and the advice %+v", why, cause, advice)
+		}
+	}
+}
+
+func TestEveryCauseIsInTheManual(t *testing.T) {
+	source, err := os.ReadFile("finding.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented := testenv.DocumentedRows(t, "../../../docs/reference/cli.md", "Causes")
+	for _, found := range regexp.MustCompile(`Cause = "(\w+)"`).FindAllSubmatch(source, -1) {
+		if cause := string(found[1]); documented[cause] == nil && cause != string(Notice) {
+			t.Errorf("docs/reference/cli.md lacks %s", cause)
+		}
+	}
+}
+
+func TestNoAdviceAboutADiskThatNothingRefersToIsToDeleteIt(t *testing.T) {
+	w := newWorld()
+	w.Volumes.Put("pv", &facts.Volume{Name: "pv", Ours: true, Disk: dataDisk, Phase: "Bound", ClaimNamespace: "ns", ClaimName: "data"})
+	for claim, want := range map[string]string{"data": "Do not delete it", "other": "may be the only copy"} {
+		w.spareDisk(map[string]string{tags.CreatedBy: tags.Kubernetes, tags.ClaimNamespace: "ns", tags.ClaimName: claim}, longAgo)
+		if found := Audit(w.Facts); len(found) != 1 || !strings.Contains(found[0].Next, want) || found[0].Command != "" {
+			t.Errorf("a disk made for %s: %+v", claim, found)
+		}
 	}
 }

@@ -3,8 +3,12 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"strings"
 
+	"github.com/azdisk/azdisk-csi/diskmanager"
+	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/health"
 )
 
 // Verdict sums up an explanation.
@@ -23,6 +27,8 @@ const (
 type Explanation struct {
 	Subject facts.Subject `json:"subject"`
 	Verdict Verdict       `json:"verdict"`
+	// Note says why it has no chain of this driver's.
+	Note string `json:"note,omitempty"`
 	// Chains has those with a finding first.
 	Chains []Chain `json:"chains"`
 }
@@ -32,17 +38,82 @@ type Chain struct {
 	Title string `json:"title"`
 	Node  string `json:"node,omitempty"`
 	Disk  string `json:"disk,omitempty"`
+	Figures
 	// Nodes are all that want the disk or, by either side's word, have it.
 	Nodes   []string `json:"-"`
 	Links   []Link   `json:"links"`
 	Finding *Finding `json:"finding,omitempty"`
 }
 
+// Figures are a volume's, as fields. One that is not known is left out.
+type Figures struct {
+	SKU  string `json:"sku,omitempty"`
+	Zone string `json:"zone,omitempty"`
+	// SizeBytes is the disk's. RequestedBytes is what the claim asks for, and CapacityBytes what it has been given.
+	SizeBytes      int64         `json:"sizeBytes,omitempty"`
+	RequestedBytes int64         `json:"requestedBytes,omitempty"`
+	CapacityBytes  int64         `json:"capacityBytes,omitempty"`
+	IOPS           int64         `json:"iops,omitempty"`
+	MBps           int64         `json:"mbps,omitempty"`
+	Usage          *health.Usage `json:"usage,omitempty"`
+}
+
+func figuresOf(disk *azure.Disk) Figures {
+	if disk == nil {
+		return Figures{}
+	}
+	return Figures{SKU: disk.SKU, Zone: disk.Zone, SizeBytes: diskmanager.SizeOf(*disk), IOPS: disk.IOPS, MBps: disk.MBps}
+}
+
+func (c *chain) figures() Figures {
+	figures := figuresOf(c.disk)
+	if c.claim != nil {
+		figures.RequestedBytes, figures.CapacityBytes = c.claim.SizeBytes, c.claim.CapacityBytes
+	}
+	if report, doubt := c.volumeReport(); report != nil && doubt == "" {
+		figures.Usage = report.Usage
+	}
+	return figures
+}
+
+// Verdict is "healthy" only if every link was checked, and is well.
+func (c Chain) Verdict() Verdict {
+	switch {
+	case c.Finding != nil && c.Finding.Outlook == Clears:
+		return Waiting
+	case c.Finding != nil:
+		return Stuck
+	case c.Doubt() != "":
+		return Unsure
+	}
+	return Healthy
+}
+
+// Doubt says what could not be checked, or nothing.
+func (c Chain) Doubt() string {
+	if i := slices.IndexFunc(c.Links, func(l Link) bool { return l.State == StateUnknown }); i >= 0 {
+		return string(c.Links[i].Name) + ": " + c.Links[i].Detail
+	}
+	return ""
+}
+
+func (v Verdict) rank() int { return slices.Index([]Verdict{Healthy, Unsure, Waiting, Stuck}, v) }
+
+// Worst returns the worse of two verdicts.
+func (v Verdict) Worst(other Verdict) Verdict {
+	if other.rank() > v.rank() {
+		return other
+	}
+	return v
+}
+
 // rules are tried in order, and the first to find something names the cause.
 // The order follows the chain, and within a link puts what cannot pass before what may.
 var rules = []func(*chain) *Finding{
 	(*chain).checkClaim, (*chain).checkVolume, (*chain).checkScheduling, (*chain).checkNode,
-	(*chain).checkDetach, (*chain).checkAttach, (*chain).checkAgreement, (*chain).checkMount, (*chain).checkUpkeep,
+	(*chain).checkDetach, (*chain).checkAttach, (*chain).checkAgreement, (*chain).checkMount,
+	(*chain).checkDeletion, (*chain).checkTwin, (*chain).checkNamesake, (*chain).checkIdleDisk,
+	(*chain).checkGrowth, (*chain).checkChange, (*chain).checkSize, (*chain).checkSnapshots,
 }
 
 func (c *chain) diagnose() *Finding {
@@ -58,130 +129,59 @@ func (c *chain) diagnose() *Finding {
 func (c *chain) explain() Chain {
 	finding := c.diagnose()
 	return Chain{
-		Title: c.title(), Node: c.nodeName, Disk: when(c.hasTarget(), c.target.String()), Nodes: c.nodesInvolved(),
+		Title: c.title(), Node: c.nodeName, Disk: when(c.hasTarget(), c.target.String()), Nodes: c.nodesInvolved(), Figures: c.figures(),
 		Links: mark(c.links(), finding), Finding: finding,
 	}
 }
 
 // Explain draws the chains of a subject's volumes.
-func Explain(f *facts.Facts, subject facts.Subject) Explanation {
+func (d *Diagnosis) Explain(subject facts.Subject) Explanation {
 	e := Explanation{Subject: subject, Verdict: Healthy, Chains: []Chain{}}
-	if f.PresenceOf(subject) == facts.Absent && (subject.Kind != facts.KindNode || len(f.AttachmentsByNode()[subject.Name]) == 0) {
+	if subject.Kind == facts.KindDriver {
+		return d.conclude(e, d.driverChain())
+	}
+	presence := d.PresenceOf(subject)
+	if presence == facts.Absent && (subject.Kind != facts.KindNode || len(d.attachmentsOn[subject.Name]) == 0) {
 		e.Verdict = NotFound
 		return e
 	}
-	if subject.Kind == facts.KindNode && f.PresenceOf(subject) == facts.Present {
-		e.Chains = append(e.Chains, explainMachine(f, subject.Name))
+	var chains []Chain
+	if presence == facts.Present {
+		chains = d.ownChains(subject)
 	}
-	for _, c := range chainsOf(f, subject) {
+	var strangers []string
+	for _, c := range d.chainsOf(subject) {
 		if c.ours() {
-			e.Chains = append(e.Chains, c.explain())
+			chains = append(chains, c.explain())
+		} else if c.volume != nil && c.volume.Driver != "" && !slices.Contains(strangers, c.volume.Driver) {
+			strangers = append(strangers, c.volume.Driver)
 		}
 	}
-	if len(f.Gaps) > 0 {
-		e.Verdict = Unsure
+	if len(chains) == 0 && presence == facts.Present {
+		e.Verdict, e.Note = Unsure, "It has no volume of "+d.Driver+", so nothing was checked."
+		e.Note += when(len(strangers) > 0, " Its volumes are those of "+strings.Join(strangers, " and ")+"; see --driver-name.")
 	}
-	slices.SortStableFunc(e.Chains, func(a, b Chain) int { return urgency(b.Finding) - urgency(a.Finding) })
-	if len(e.Chains) > 0 && e.Chains[0].Finding != nil {
-		e.Verdict = Stuck
-		if e.Chains[0].Finding.Outlook == Clears {
-			e.Verdict = Waiting
-		}
+	return d.conclude(e, chains...)
+}
+
+// WithDriver adds the driver's own chain to an explanation, unless that is well.
+func (d *Diagnosis) WithDriver(e Explanation) Explanation {
+	if driver := d.driverChain(); len(e.Chains) > 0 && driver.Verdict() != Healthy {
+		return d.conclude(e, driver)
 	}
 	return e
 }
 
-func urgency(finding *Finding) int {
-	switch {
-	case finding == nil:
-		return 0
-	case finding.Outlook == Clears:
-		return 1
+func (d *Diagnosis) conclude(e Explanation, chains ...Chain) Explanation {
+	e.Chains = append(e.Chains, chains...)
+	// One that is only in doubt keeps its place, so that the first is a volume's.
+	urgency := func(c Chain) int { return max(c.Verdict().rank(), Unsure.rank()) }
+	slices.SortStableFunc(e.Chains, func(a, b Chain) int { return urgency(b) - urgency(a) })
+	if len(d.Gaps) > 0 {
+		e.Verdict = e.Verdict.Worst(Unsure)
 	}
-	return 2
-}
-
-func chainsOf(f *facts.Facts, subject facts.Subject) (chains []*chain) {
-	switch subject.Kind {
-	case facts.KindPod:
-		if pod := f.Pods.Find(subject.Key()); pod != nil {
-			return chainsOfPod(f, pod)
-		}
-	case facts.KindClaim:
-		if f.PresenceOf(subject) == facts.Present {
-			return chainOfClaim(f, subject.Key()).spread()
-		}
-		// Without Kubernetes, the disks' tags may name the claim.
-		for _, volume := range f.Volumes.All() {
-			if facts.Key(volume.ClaimNamespace, volume.ClaimName) == subject.Key() {
-				chains = append(chains, chainOfVolume(f, volume).spread()...)
-			}
-		}
-	case facts.KindVolume:
-		if volume := f.Volumes.Find(subject.Name); volume != nil {
-			return chainOfVolume(f, volume).spread()
-		}
-	case facts.KindNode:
-		return chainsOfNode(f, subject.Name)
+	for _, chain := range e.Chains {
+		e.Verdict = e.Verdict.Worst(chain.Verdict())
 	}
-	return chains
-}
-
-func chainsOfPod(f *facts.Facts, pod *facts.Pod) (chains []*chain) {
-	for _, name := range pod.Claims {
-		chains = append(chains, chainOfClaim(f, facts.Key(pod.Namespace, name)).on(pod.Node, pod))
-	}
-	for _, disk := range pod.InlineDisks {
-		chains = append(chains, chain{Facts: f, target: disk}.on(pod.Node, pod))
-	}
-	return chains
-}
-
-// chainsOfNode covers each volume that a pod, an attachment or Azure puts on the node.
-func chainsOfNode(f *facts.Facts, name string) (chains []*chain) {
-	add := func(c *chain) {
-		if !slices.ContainsFunc(chains, func(other *chain) bool { return other.title() == c.title() }) {
-			chains = append(chains, c)
-		}
-	}
-	for _, pod := range f.Pods.All() {
-		if pod.Node == name && !pod.Ended {
-			for _, c := range chainsOfPod(f, pod) {
-				add(c)
-			}
-		}
-	}
-	for _, a := range f.AttachmentsByNode()[name] {
-		if volume := f.Volumes.Find(a.Volume); volume != nil {
-			add(chainOfVolume(f, volume).on(name, nil))
-		} else if a.Volume == "" {
-			add(chain{Facts: f, target: a.InlineDisk}.on(name, nil))
-		}
-	}
-	if vm, _ := f.VMOf(f.Nodes.Find(name)); vm != nil {
-		byDisk := f.VolumesByDisk()
-		for _, entry := range vm.DataDisks {
-			if volumes := byDisk[entry.Volume.Key()]; len(volumes) > 0 {
-				add(chainOfVolume(f, volumes[0]).on(name, nil))
-			}
-		}
-	}
-	return chains
-}
-
-// explainMachine judges a node and its VM, apart from any volume.
-func explainMachine(f *facts.Facts, name string) Chain {
-	c := chain{Facts: f}.on(name, nil)
-	finding := cmp.Or(c.checkMachine(), c.deletedDisk())
-	if failed := c.failedVM(); finding == nil && failed != nil {
-		// A stuck detach leaves its VM failed, and is the thing to mend.
-		finding = cmp.Or(c.blockedByDetach(), failed)
-	}
-	if finding == nil && c.Registrations.Presence(name) == facts.Absent && c.vm != nil {
-		finding = c.pluginMissing()
-	}
-	if finding != nil && finding.link != LinkVM {
-		finding.link = LinkNode
-	}
-	return Chain{Title: "the node itself", Node: name, Links: mark([]Link{c.nodeLink(), c.vmLink()}, finding), Finding: finding}
+	return e
 }

@@ -2,10 +2,14 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/azdisk/azdisk-csi/docs"
+	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
 // Cause names a finding. Scripts match on it, and each has a row in docs/reference/cli.md.
@@ -49,6 +53,27 @@ const (
 	Mounting             Cause = "Mounting"
 	Unmounting           Cause = "Unmounting"
 	Unhealthy            Cause = "Unhealthy"
+	DriverMissing        Cause = "DriverMissing"
+	NoLeader             Cause = "NoLeader"
+	SidecarFailing       Cause = "SidecarFailing"
+	ReplicasTogether     Cause = "ReplicasTogether"
+	PodsMissing          Cause = "PodsMissing"
+	VolumeFull           Cause = "VolumeFull"
+	Growing              Cause = "Growing"
+	Changing             Cause = "Changing"
+	SizeMismatch         Cause = "SizeMismatch"
+	DiskUnusable         Cause = "DiskUnusable"
+	Snapshotting         Cause = "Snapshotting"
+	SnapshotOverdue      Cause = "SnapshotOverdue"
+	SnapshotFailed       Cause = "SnapshotFailed"
+	SnapshotMissing      Cause = "SnapshotMissing"
+	VolumeDeleting       Cause = "VolumeDeleting"
+	DiskNamedTwice       Cause = "DiskNamedTwice"
+	EarlierDiskExists    Cause = "EarlierDiskExists"
+	Released             Cause = "Released"
+	Deleting             Cause = "Deleting"
+	// Notice is the cause of the reasons that only tell of something. No finding has it.
+	Notice Cause = "Notice"
 )
 
 // Causes that audit gives, most of which explain gives too.
@@ -91,6 +116,9 @@ type Finding struct {
 	Command string `json:"command,omitempty"`
 	// Evidence is another component's own words.
 	Evidence string `json:"evidence,omitempty"`
+	// Reason is the driver's own, if it gave one, and Manual the section that explains it.
+	Reason reason.Reason `json:"reason,omitempty"`
+	Manual string        `json:"manual,omitempty"`
 
 	// These say what an audit's finding is about.
 	Node     string    `json:"node,omitempty"`
@@ -122,7 +150,19 @@ func (f *Finding) next(format string, args ...any) *Finding {
 
 func (f *Finding) quoting(evidence string) *Finding {
 	f.Evidence = evidence
+	return f.because(reason.In(evidence))
+}
+
+func (f *Finding) because(why reason.Reason) *Finding {
+	if why != "" {
+		f.Reason, f.Manual = why, docs.For(string(why)).Section
+	}
 	return f
+}
+
+// asTheManualSays takes the next step from the reason's row.
+func (f *Finding) asTheManualSays(otherwise string) *Finding {
+	return f.next("%s", cmp.Or(docs.For(string(f.Reason)).Next, otherwise))
 }
 
 func (f *Finding) since(when time.Time) *Finding {

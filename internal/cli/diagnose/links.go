@@ -24,6 +24,7 @@ const (
 	LinkVM         LinkName = "VM"
 	LinkLUN        LinkName = "LUN"
 	LinkMount      LinkName = "mount"
+	LinkSnapshot   LinkName = "snapshots"
 )
 
 // State is how a link stands.
@@ -96,22 +97,35 @@ func (c *chain) links() (links []Link) {
 		links = append(links, LinkPod.is(okIf(c.nodeName != ""), c.pod.Name, c.pod.Phase, when(!c.pod.Deleted.IsZero(), "terminating"), when(c.nodeName == "", "not scheduled")))
 	}
 	if c.claim != nil {
-		links = append(links, LinkClaim.is(okIf(c.claim.Phase == "Bound"), c.claim.Name, c.claim.Size, c.claim.Phase, when(!c.claim.Deleted.IsZero(), "terminating")))
+		links = append(links, LinkClaim.is(okIf(c.claim.Phase == "Bound"), c.claim.Name, c.claimSize(), c.claim.Phase, when(!c.claim.Deleted.IsZero(), "terminating")))
 	} else if c.claimKey != "" {
 		links = append(links, LinkClaim.lacking(c.claimKey, c.Claims.Presence(c.claimKey)))
 	}
 	if c.volume != nil {
-		links = append(links, LinkVolume.is(StateOK, c.volume.Name, when(c.claim == nil, c.volume.Phase)))
+		links = append(links, LinkVolume.is(StateOK, c.volume.Name, when(c.claim == nil, c.volume.Phase), when(!c.volume.Deleted.IsZero(), "terminating")))
 	} else if c.claim != nil && c.claim.Volume != "" {
 		links = append(links, LinkVolume.lacking(c.claim.Volume, c.Volumes.Presence(c.claim.Volume)))
 	}
-	switch {
-	case !c.hasTarget():
-		return links
-	case c.nodeName == "":
-		return append(links, c.diskLink())
+	if c.hasTarget() && c.nodeName == "" {
+		links = append(links, c.diskLink())
+	} else if c.hasTarget() {
+		links = append(links, c.nodeLink(), c.attachmentLink(), c.diskLink(), c.vmLink(), c.lunLink(), c.mountLink())
 	}
-	return append(links, c.nodeLink(), c.attachmentLink(), c.diskLink(), c.vmLink(), c.lunLink(), c.mountLink())
+	if len(c.snapshots()) > 0 {
+		links = append(links, c.snapshotLink())
+	}
+	return links
+}
+
+// claimSize never passes off a request as a size.
+func (c *chain) claimSize() string {
+	switch {
+	case c.claim.CapacityBytes == 0:
+		return "asks for " + c.claim.Size
+	case c.claim.Growth != nil:
+		return c.claim.Capacity + ", asks for " + c.claim.Size
+	}
+	return c.claim.Capacity
 }
 
 func (c *chain) nodeLink() Link {
@@ -169,6 +183,9 @@ func (c *chain) vmLink() Link {
 		slots = fmt.Sprintf("%d of %d slots used", len(vm.DataDisks), limit)
 	}
 	healthy := vm.State.Is(azure.Succeeded)
+	if healthy && powerOf(vm) == "" {
+		return LinkVM.is(StateUnknown, vm.ID.ShortName(), "its power state is not known", slots).named(vm.ID.String())
+	}
 	return LinkVM.is(okIf(healthy), vm.ID.ShortName(), when(vm.Zone != "", "zone "+vm.Zone), powerOf(vm), when(!healthy, string(vm.State)), slots).named(vm.ID.String())
 }
 
@@ -184,13 +201,19 @@ func (c *chain) lunLink() Link {
 		when(c.entry.Leaving, "detaching"), when(status == azure.DiskFailed, "failed"), when(status == azure.DiskPending && !c.entry.Leaving, "attaching"))
 }
 
-// mountLink is inferred: only the node can see its mounts.
+// mountLink is well only on the node's own word.
 func (c *chain) mountLink() Link {
 	switch {
 	case c.Guessed || c.node == nil || !c.node.Ready:
 		return LinkMount.is(StateUnknown, "the node does not report")
 	case c.pod != nil && c.pod.Started && !c.pod.Ended:
-		return LinkMount.is(StateOK, "the pod has started")
+		report, doubt := c.volumeReport()
+		if doubt != "" {
+			return LinkMount.is(StateUnknown, "the pod has started, but "+doubt)
+		} else if report.Usage == nil {
+			return LinkMount.is(StateOK, "in use")
+		}
+		return LinkMount.is(StateOK, fmt.Sprintf("in use, %d%% full", report.Usage.Percent()))
 	case c.wanted():
 		return LinkMount.is(StatePending, "the pod has not started")
 	case slices.Contains(c.node.InUse, c.target.Key()):

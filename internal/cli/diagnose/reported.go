@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,8 +28,12 @@ func reasonOf(e facts.Event) reason.Reason { return reason.Reason(e.Reason) }
 // obstacleIn reads the reason of the controller's error for what only the controller
 // can see: the operator's identity has other rights and budgets.
 func obstacleIn(link LinkName, message string) *Finding {
+	return obstacle(link, reason.In(message), wording(message))
+}
+
+func obstacle(link LinkName, why reason.Reason, message string) *Finding {
 	var f *Finding
-	switch reason.In(message) {
+	switch why {
 	case reason.AzureThrottled:
 		f = throttled(link)
 	case reason.DenyAssignment:
@@ -45,14 +50,14 @@ func obstacleIn(link LinkName, message string) *Finding {
 			next("Ask the owner of the lock or policy that Azure names to exempt the cluster's resources.")
 	case reason.QuotaExceeded:
 		f = link.has(QuotaExceeded, "The subscription's quota for this kind of disk is used up.").
-			next("Ask Azure for more, or delete disks that nothing needs. This lists them:").run("azdisk audit")
+			next("Ask Azure for more. A disk that nothing refers to also counts, but may be the only copy of its data. This shows them all:").run("azdisk disks -A")
 	case reason.AzureUnreachable:
 		f = link.has(AzureUnreachable, "The controller gets no useful answer from Azure.").mayClear("it retries, and succeeds once Azure answers").
 			next("Check Azure's status for the region, and the controller's network and proxy.")
 	default:
 		return nil
 	}
-	return f.quoting(wording(message))
+	return f.quoting(message).because(why)
 }
 
 func throttled(link LinkName) *Finding {
@@ -60,16 +65,33 @@ func throttled(link LinkName) *Finding {
 		next("Wait: more requests only prolong it. If it recurs, look for other clients of the same identity or VM.")
 }
 
-// failedCall reports an error that has no rule of its own.
-func failedCall(link LinkName, what, message string) *Finding {
+// A call is something that a sidecar asks of the controller.
+type call struct{ what, sidecar string }
+
+var (
+	createCall   = call{"create the disk", "provisioner"}
+	deleteCall   = call{"delete the disk", "provisioner"}
+	attachCall   = call{"attach the disk", "attacher"}
+	detachCall   = call{"detach the disk", "attacher"}
+	growCall     = call{"grow the volume", "resizer"}
+	changeCall   = call{"change the disk", "resizer"}
+	snapshotCall = call{"take the snapshot", "snapshotter"}
+)
+
+// failedCall reports an error that the facts say no more about. It is nil for an empty message.
+func failedCall(link LinkName, c call, message string) *Finding {
 	if f := obstacleIn(link, message); f != nil || message == "" {
 		return f
 	}
-	f := link.has(CallFailed, "The last attempt to %s failed.", what).quoting(wording(message)).next("Act on the error. The controller's log has the whole call.")
-	if why := reason.In(message); why == "" || why.Transient() {
+	why := reason.In(message)
+	f := link.has(cmp.Or(CauseOf(why), CallFailed), "The last attempt to %s failed.", c.what).quoting(wording(message)).because(why)
+	if why == "" || why.Transient() {
 		f.mayClear("Kubernetes retries it")
 	}
-	return f
+	if why == "" && !strings.Contains(message, "rpc error") {
+		return f.next("Act on the error. It is Kubernetes' own, and the driver was not called: the %s container's log has more.", c.sidecar)
+	}
+	return f.asTheManualSays("Act on the error. The controller's log has the whole call.")
 }
 
 // latest returns the most recent of the events that match, or a zero one.

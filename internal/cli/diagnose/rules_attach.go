@@ -35,7 +35,7 @@ func (c *chain) budgetWait() *Finding {
 // withError adds the controller's last error to a finding that has no evidence of its own.
 func (c *chain) withError(f *Finding) *Finding {
 	if f != nil && f.Evidence == "" {
-		f.Evidence = wording(c.attachmentError())
+		f.quoting(wording(c.attachmentError()))
 	}
 	return f
 }
@@ -56,7 +56,7 @@ func (c *chain) checkDetach() *Finding {
 	if c.entry != nil && c.entry.Leaving && (c.vm.State.Is(azure.Failed) || c.Now.Sub(c.began()) > usualWait) {
 		return c.withError(c.detachStuck())
 	}
-	return c.withError(cmp.Or(c.deletedDisk(), c.failedVM(), failedCall(LinkAttachment, "detach the disk", c.attachmentError()), c.budgetWait(),
+	return c.withError(cmp.Or(c.deletedDisk(), c.failedVM(), failedCall(LinkAttachment, detachCall, c.attachmentError()), c.budgetWait(),
 		c.inProgress(LinkAttachment.has(Detaching, "The disk is being detached from node %s.", c.nodeName), "that takes under a minute")))
 }
 
@@ -77,7 +77,7 @@ func (c *chain) checkAttach() *Finding {
 		return f
 	}
 	if c.Registrations.Presence(c.nodeName) == facts.Absent {
-		return c.pluginMissing()
+		return c.pluginDown(c.nodeName)
 	}
 	if c.attachment == nil {
 		f := LinkAttachment.has(Attaching, "Kubernetes has not asked for the disk on node %s yet.", c.nodeName)
@@ -87,7 +87,7 @@ func (c *chain) checkAttach() *Finding {
 		return c.inProgress(f, "that takes seconds")
 	}
 	return c.withError(cmp.Or(c.heldBack(), c.blockedByDetach(), c.deletedDisk(), c.full(), c.failedVM(),
-		failedCall(LinkAttachment, "attach the disk", c.attachmentError()), c.budgetWait(),
+		failedCall(LinkAttachment, attachCall, c.attachmentError()), c.budgetWait(),
 		c.inProgress(LinkAttachment.has(Attaching, "The disk is being attached to node %s.", c.nodeName), "that takes under a minute")))
 }
 
@@ -100,7 +100,7 @@ func (c *chain) misfit() *Finding {
 	switch fit := vmset.FitOf(*c.disk, *c.vm, c.Sizes[strings.ToLower(c.vm.Size)]); fit {
 	case vmset.OtherRegion:
 		region := azure.NormalLocation(c.vm.Location)
-		return LinkVM.has(WrongZone, "The disk is in %s, and VM %s in %s.", c.disk.Location, vmName, region).next("Copy a snapshot of the disk to %s, and restore it there.", region)
+		return LinkVM.has(WrongZone, "The disk is in %s, and VM %s in %s.", c.disk.Location, vmName, region).next("Take a new snapshot, copy it to %s, and restore it there to a new claim. Keep this disk until you have seen the data.", region)
 	case vmset.OtherZone, vmset.VMHasNoZone, vmset.DiskHasNoZone:
 		if fit != vmset.OtherZone && reason.In(c.attachmentError()) != reason.WrongZone {
 			return nil // These two take Azure's word too.
@@ -124,7 +124,7 @@ func (c *chain) heldByNode() *Finding {
 	if attached := first(c.others, func(a *facts.Attachment) bool { return a.Attached }); attached != nil {
 		other = attached
 	}
-	base := chain{Facts: c.Facts, claimKey: c.claimKey, claim: c.claim, volume: c.volume, target: c.target}
+	base := chain{Diagnosis: c.Diagnosis, claimKey: c.claimKey, claim: c.claim, volume: c.volume, target: c.target}
 	there := base.on(other.Node, c.userOn(other.Node))
 	f := cmp.Or(there.checkNode(), there.checkDetach())
 	if f == nil && !there.wanted() && there.attached() {
@@ -136,7 +136,7 @@ func (c *chain) heldByNode() *Finding {
 			user = "pod " + there.pod.Name
 		}
 		return LinkDisk.has(InUseElsewhere, "The disk can be on one node only, and %s has it on node %s.", user, other.Node).
-			next("Stop that pod, or run both on one node. A Deployment with a disk needs the Recreate strategy.")
+			next("Decide which pod is to have the data, and stop the other. Never force-delete the one that has it. A Deployment with a disk needs the Recreate strategy.")
 	}
 	f.link, f.Summary = LinkDisk, fmt.Sprintf("The disk is still on node %s. %s", other.Node, f.Summary)
 	return f
@@ -165,8 +165,7 @@ func (c *chain) heldInAzure() *Finding {
 		case presence == facts.Absent:
 			return LinkDisk.has(Detaching, "The disk belongs to deleted VM %s, and Azure has yet to free it.", holder.ShortName()).clears("that takes up to a few minutes").next("Wait.")
 		case node == nil:
-			return LinkDisk.has(ForeignVM, "The disk is attached to VM %s in resource group %s, which is not a node of this cluster.", holder.ShortName(), holder.Group.Name).
-				next("Ask that VM's owner to unmount and detach it. The driver never takes a disk from such a VM.")
+			return foreignVM(holder)
 		case first(c.others, func(a *facts.Attachment) bool { return a.Node == node.Name }) == nil:
 			f := onlyInAzure(node, "the disk")
 			if f.link = LinkDisk; vmset.PowerOf(vm).Off() && tags.MadeByKubernetes(c.disk.Tags) {
@@ -176,6 +175,11 @@ func (c *chain) heldInAzure() *Finding {
 		}
 	}
 	return LinkDisk.has(InUseElsewhere, "The disk is on %d nodes, which is its maxShares.", len(c.disk.Holders)).next("Stop one of the other pods. maxShares can be raised only while the disk is detached.")
+}
+
+func foreignVM(holder azure.ID) *Finding {
+	return LinkDisk.has(ForeignVM, "The disk is attached to VM %s in resource group %s, which is not a node of this cluster.", holder.ShortName(), holder.Group.Name).
+		next("Ask that VM's owner to unmount and detach it. The driver never takes a disk from such a VM.")
 }
 
 // blockedByDetach reports another disk that is half off the VM.
@@ -205,7 +209,7 @@ func (c *chain) full() *Finding {
 		return nil
 	}
 	known, strangers := map[string]bool{}, 0
-	for _, a := range c.neighbours {
+	for _, a := range c.attachmentsOn[c.nodeName] {
 		known[c.DiskOf(a).Key()] = true
 	}
 	for _, entry := range c.vm.DataDisks {
@@ -217,7 +221,7 @@ func (c *chain) full() *Finding {
 	if strangers > 0 && !c.Lacks(facts.Kubernetes) {
 		f.Summary += fmt.Sprintf(" Kubernetes has no attachment for %d of its %d disks, so the scheduler thought that there was room.", strangers, len(c.vm.DataDisks))
 	}
-	return f.next("Cordon the node and delete the pod, so that it goes elsewhere. This shows what takes the slots:").run("azdisk nodes --luns", c.nodeName)
+	return f.next("Cordon the node, and delete the pod if a workload will make it again. This shows what takes the slots:").run("azdisk nodes --luns", c.nodeName)
 }
 
 // checkAgreement compares what Kubernetes has on record with the VM's list.

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -11,7 +12,10 @@ import (
 func (c *chain) checkClaim() *Finding {
 	switch {
 	case c.claimKey != "" && c.Claims.Presence(c.claimKey) == facts.Absent:
-		return LinkClaim.has(ClaimMissing, "The pod names claim %s, which does not exist.", c.claimKey).next("Create the claim, or correct its name in the pod.")
+		return c.claimMissing()
+	case c.claim != nil && c.claim.Phase == "Lost" && c.volume != nil:
+		return LinkClaim.has(VolumeMissing, "The claim has lost volume %s, which no longer names it.", c.volume.Name).
+			next("Do not delete either. Have the volume keep its disk, and then bind it again as %s says:", recovery).run(retain(c.volume))
 	case c.claim == nil || c.claim.Volume != "":
 		return nil
 	}
@@ -27,7 +31,7 @@ func (c *chain) checkClaim() *Finding {
 		return LinkClaim.has(BadParameters, "The claim, or its class %s, asks for a disk that cannot be made.", c.claim.Class).quoting(wording(failure)).
 			next("Correct it. A class's parameters cannot be edited, so delete the class and create it again.")
 	case failure != "":
-		return failedCall(LinkClaim, "create the disk", failure)
+		return failedCall(LinkClaim, createCall, failure)
 	}
 	noticed := latest(c.claimEvents(), withReason("Provisioning")).Reason != ""
 	if class != nil && class.WaitsForPod && !noticed && (c.pod == nil || c.pod.Unschedulable != "") {
@@ -39,15 +43,25 @@ func (c *chain) checkClaim() *Finding {
 	return c.inProgress(LinkClaim.has(Provisioning, "The disk is being created."), "that takes seconds")
 }
 
+func (c *chain) claimMissing() *Finding {
+	f := LinkClaim.has(ClaimMissing, "The pod names claim %s, which does not exist.", c.claimKey)
+	if earlier := c.volumesFor[c.claimKey]; len(earlier) > 0 {
+		f.Summary += fmt.Sprintf(" Volume %s has the data of an earlier claim of that name.", earlier[0].Name)
+		return f.next("Do not just create the claim: it would get an empty disk. Have that volume keep its disk, and then follow %s:", recovery).run(retain(earlier[0]))
+	}
+	return f.next("If the name is misspelled, correct it in the pod. A new claim gets an empty disk, so if this one was deleted, first look for its disk or a snapshot, and follow %s:", recovery).
+		run("azdisk disks -n", c.pod.Namespace)
+}
+
 func (c *chain) checkVolume() *Finding {
 	switch {
 	case c.claim != nil && c.claim.Volume != "" && c.Volumes.Presence(c.claim.Volume) == facts.Absent:
 		return LinkVolume.has(VolumeMissing, "The claim is bound to volume %s, which does not exist.", c.claim.Volume).
-			next("If its disk still exists, create a PersistentVolume of that name for it. This lists disks that nothing refers to:").run("azdisk audit")
+			next("Do not delete the claim. If its disk still exists, create a PersistentVolume of that name for it, as %s shows. This lists disks that nothing refers to:", recovery).run("azdisk disks -A")
 	case c.volume != nil && c.volume.BadHandle != "":
 		return LinkVolume.has(BadVolumeHandle, "The volume's handle names no Azure disk.").quoting(c.volume.BadHandle).
 			next("Create the PersistentVolume again, with the disk's resource ID as its volumeHandle.")
-	case c.hasTarget() && c.Disks.Presence(c.target.Key()) == facts.Absent && !c.leaving():
+	case c.hasTarget() && c.Disks.Presence(c.target.Key()) == facts.Absent && !c.leaving() && !c.released():
 		return diskMissing(c.target)
 	}
 	return nil
@@ -55,7 +69,7 @@ func (c *chain) checkVolume() *Finding {
 
 func diskMissing(disk azure.Volume) *Finding {
 	return LinkDisk.has(DiskMissing, "Disk %s does not exist in resource group %s.", disk.Name(), disk.Disk.Group.Name).
-		next("If it was moved, create a volume with its new ID. If it was deleted, restore a snapshot to a new claim.")
+		next("If it was moved, create a volume with its new ID. If it was deleted, restore a snapshot to a new claim. Do not delete this claim until then: a StatefulSet would start on an empty one.")
 }
 
 func (c *chain) checkScheduling() *Finding {
@@ -69,16 +83,27 @@ func (c *chain) checkScheduling() *Finding {
 	case strings.Contains(message, "exceed max volume count"):
 		return LinkPod.has(NodeFull, "The nodes that could take the pod have no free disk slot.").quoting(message).
 			next("Add a node, or use a size with more slots. This shows the free ones:").run("azdisk nodes")
-	case strings.Contains(message, "volume node affinity conflict"), strings.Contains(message, "PersistentVolume's node affinity"):
-		zone := "the disk's zone"
-		if c.disk != nil {
-			zone = zoneName(c.disk.Zone)
-		}
-		return LinkPod.has(WrongZone, "No node that could take the pod is in %s, where the disk is.", zone).quoting(message).
-			next("Add or free a node there, or restore a snapshot of the disk in another zone.")
+	case c.claim != nil && c.claim.OnePod && c.holder() != nil:
+		return LinkClaim.has(InUseElsewhere, "The claim is ReadWriteOncePod, and pod %s has it.", c.holder().Name).quoting(message).
+			next("Decide which pod is to have the data, and stop the other. Never force-delete the one that has it.")
+	case !strings.Contains(message, "node affinity conflict") && !strings.Contains(message, "PersistentVolume's node affinity"):
+		return LinkPod.has(Unschedulable, "No node can take the pod.").quoting(message).next("Act on the scheduler's message.")
+	case c.disk != nil && c.disk.Zone != "" && c.Nodes.Complete && first(c.Nodes.All(), c.inDisksZone) == nil:
+		return LinkPod.has(WrongZone, "The disk is in %s, where the cluster has no node.", zoneName(c.disk.Zone)).quoting(message).
+			next("Add a node there. Failing that, take a new snapshot and restore it in another zone; an older one lacks the later writes.")
 	default:
-		return LinkPod.has(Unschedulable, "No node can take the pod, for reasons other than its disk.").quoting(message).next("Act on the scheduler's message.")
+		return LinkPod.has(Unschedulable, "Some nodes cannot reach the pod's disks, and the scheduler turned down those that can for other reasons.").quoting(message).
+			next("Act on those other reasons, or add a node beside the disk. The disk itself needs nothing.")
 	}
+}
+
+// holder is another pod that has been given a node, and so the claim.
+func (c *chain) holder() *facts.Pod {
+	return first(c.users(), func(pod *facts.Pod) bool { return pod != c.pod && pod.Node != "" })
+}
+
+func (c *chain) inDisksZone(node *facts.Node) bool {
+	return strings.HasSuffix(node.Zone, "-"+c.disk.Zone)
 }
 
 func zoneName(zone string) string {
@@ -86,28 +111,4 @@ func zoneName(zone string) string {
 		return "no zone"
 	}
 	return "zone " + zone
-}
-
-// checkUpkeep covers what can be stuck while the volume itself works.
-func (c *chain) checkUpkeep() *Finding {
-	switch {
-	case c.claim != nil && !c.claim.Deleted.IsZero() && c.pod != nil:
-		f := LinkClaim.has(ClaimInUse, "The claim was deleted, but pod %s still uses it.", c.pod.Name).since(c.claim.Deleted).
-			next("When the pod goes, the claim goes too, and its disk unless the volume's reclaim policy is Retain. Check that first.")
-		f.Waiting = "the claim's deletion, for the pod to go"
-		return f
-	case c.claim != nil && c.claim.Growing:
-		failure := latest(c.claimEvents(), withReason("VolumeResizeFailed"))
-		if f := failedCall(LinkClaim, "grow the disk", failure.Message); f != nil {
-			f.Waiting = c.title() + ", for the disk to grow to " + c.claim.Size
-			return f.since(failure.First)
-		}
-	case c.volume != nil && (c.volume.Phase == "Released" || c.volume.Phase == "Failed"):
-		failure := latest(c.EventsOn("PersistentVolume", "", c.volume.Name, ""), withReason("VolumeFailedDelete"))
-		if f := failedCall(LinkVolume, "delete the disk", failure.Message); f != nil {
-			f.Waiting = c.title() + ", for its disk to be deleted"
-			return f.since(failure.First)
-		}
-	}
-	return nil
 }

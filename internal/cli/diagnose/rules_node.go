@@ -36,6 +36,9 @@ func (c *chain) checkMachine() *Finding {
 		return LinkVM.has(VMGone, "VM %s is being deleted.", node.VM.ShortName()).mayClear("the cloud provider then removes the Node, and its pods move").next("Wait.")
 	case vmset.PowerOf(c.vm).Off():
 		return c.nodeDown()
+	case node.Ready && vmset.PowerOf(c.vm) != vmset.Unreported && vmset.PowerOf(c.vm) != vmset.Running:
+		return LinkVM.has(NodeCutOff, "Node %s still counts as ready, but its VM %s.", node.Name, powerPhrase(c.vm)).mayClear("if the VM runs again").
+			next("Wait until the VM runs or is off. Until it is off, do not detach its disks, force-delete its pods or taint it out of service.")
 	case !node.Ready && !c.Guessed:
 		return LinkNode.has(NodeCutOff, "Node %s is not ready, but its VM %s, so it may still be writing to its disks.", node.Name, powerPhrase(c.vm)).
 			since(node.Since).mayClear("if the node comes back").quoting(c.failoverDecision().Message).
@@ -131,104 +134,4 @@ func (c *chain) deletedDisk() *Finding {
 func deletedDiskListed(node *facts.Node, entry azure.DataDisk) *Finding {
 	return LinkVM.has(DeletedDiskListed, "The VM of node %s lists disk %s at LUN %d, which was deleted. That can fail every attach to it.", node.Name, entry.Volume.Name(), entry.LUN).
 		mayClear("the controller removes the entry when it fails a write").next("Take it off the VM:").run("azdisk repair", "node/"+node.Name)
-}
-
-func (c *chain) pluginMissing() *Finding {
-	return LinkNode.has(NodePluginMissing, "The node plugin is not registered on node %s.", c.nodeName).mayClear("on a new node, once the plugin has started").
-		next("Check the plugin's pod there:").run("kubectl get pods -A --field-selector", "spec.nodeName="+c.nodeName)
-}
-
-// checkMount covers the node's part, once the disk is attached.
-func (c *chain) checkMount() *Finding {
-	switch {
-	case !c.attached():
-		return nil
-	case c.wanted() && c.pod.Started:
-		return cmp.Or(c.checkHealth(), c.failedVM())
-	case c.Registrations.Presence(c.nodeName) == facts.Absent:
-		return c.pluginMissing()
-	case !c.wanted():
-		return c.checkUnmount()
-	}
-	failure := latest(c.EventsOn("Pod", c.pod.Namespace, c.pod.Name, c.pod.UID), func(e facts.Event) bool {
-		return withReason("FailedMount", "FailedMapVolume")(e) && (c.volume == nil || strings.Contains(e.Message, `"`+c.volume.Name+`"`)) && !e.Last.Before(c.attachment.Created)
-	})
-	plugin := latest(c.nodeEvents(), c.aboutDisk)
-	if f := cmp.Or(c.nodeReport(failure), c.nodeReport(plugin)); f != nil {
-		return f
-	}
-	if failure.Message != "" {
-		return LinkMount.has(MountFailed, "The node could not mount the disk.").quoting(wording(failure.Message)).mayClear("the kubelet retries every two minutes").
-			next("Act on the error. The node plugin's log has the whole call.")
-	}
-	f := LinkMount.has(Mounting, "The disk is attached, and nothing says that mounting it failed.")
-	if c.Now.Sub(c.began()) > usualWait {
-		return f.mayClear("the pod may be waiting for something else").next("Read the pod's events:").run("kubectl describe pod -n", c.pod.Namespace, c.pod.Name)
-	}
-	return c.inProgress(f, "that takes seconds")
-}
-
-// nodeReport reads the node plugin's words, from its own event or the kubelet's.
-func (c *chain) nodeReport(e facts.Event) *Finding {
-	message := wording(e.Message)
-	if c.aboutDisk(e) {
-		_, message, _ = strings.Cut(e.Message, ": ")
-	}
-	why := cmp.Or(reason.In(message), reasonOf(e))
-	if slices.Contains(reason.NodeRefusals, why) {
-		f := LinkMount.has(NodeRefused, "The node refuses the device, to keep data safe: %s.", why).quoting(message).
-			next("Follow %s in %s. Do not format or detach the disk by hand.", why, reason.Manual)
-		if why.Transient() {
-			f.mayClear("the kubelet retries, and the node looks again each time")
-		}
-		return f
-	}
-	if why == reason.SlowJob {
-		return LinkMount.has(SlowFilesystemJob, "The node is checking, formatting or growing the filesystem.").quoting(message).
-			clears("the pod starts when that ends").next("Wait. Deleting the pod or the plugin only starts it again.")
-	}
-	return nil
-}
-
-// checkUnmount covers an attachment that no pod wants any more.
-func (c *chain) checkUnmount() *Finding {
-	if c.Lacks(facts.Kubernetes) {
-		return nil // The pod may just not have been read.
-	}
-	if c.pod == nil && !c.node.Reports(c.target) {
-		return LinkAttachment.has(Detaching, "No pod uses the disk on node %s.", c.nodeName).clears("Kubernetes is about to detach it").next("Wait.")
-	}
-	refused := latest(c.nodeEvents(), func(e facts.Event) bool { return c.aboutDisk(e) && c.Now.Sub(e.Last) < recent })
-	if f := c.nodeReport(refused); f != nil && f.Cause == NodeRefused {
-		return f.since(refused.First)
-	}
-	f := LinkMount.has(Unmounting, "Node %s has not unmounted the disk yet.", c.nodeName)
-	if c.pod == nil || c.Now.Sub(c.began()) > usualWait {
-		return f.mayClear("once nothing on the node holds it").next("If it lasts, look for what holds the pod or the mount, in the kubelet's and the node plugin's logs.")
-	}
-	return f.clears("once the pod has stopped").next("Wait.")
-}
-
-// healthSteps are the next steps for the reasons with which the driver reports a volume that broke while in use.
-var healthSteps = map[reason.Reason]string{
-	reason.BrokenMount:        "Stop its pods until the volume is unmounted, then start them.",
-	reason.NotStaged:          "Stop its pods until the volume is unmounted, then start them.",
-	reason.DeviceChanged:      "Stop its pods at once: they may be writing to another disk.",
-	reason.FilesystemReadOnly: "Stop its pods until the volume is unmounted, then start them.",
-	reason.FilesystemErrors:   "Take a snapshot, then have the filesystem checked, as " + reason.Manual + " says.",
-}
-
-// checkHealth reads the node's health events, which it repeats every five minutes while they hold.
-func (c *chain) checkHealth() *Finding {
-	events := c.claimEvents()
-	report := latest(events, func(e facts.Event) bool {
-		recovery := latest(events, func(other facts.Event) bool {
-			return reasonOf(other) == reason.VolumeRecovered && strings.HasPrefix(other.Message, e.Reason+" ")
-		})
-		return healthSteps[reasonOf(e)] != "" && c.Now.Sub(e.Last) < recent && !recovery.Last.After(e.Last)
-	})
-	if report.Reason == "" {
-		return nil
-	}
-	return LinkMount.has(Unhealthy, "The volume has broken while in use: %s.", report.Reason).quoting(report.Message).since(report.First).next("%s", healthSteps[reasonOf(report)])
 }

@@ -102,6 +102,12 @@ type Facts struct {
 	Classes       Table[Class]
 	// SnapshotRecords are the VolumeSnapshotContents.
 	SnapshotRecords Table[SnapshotRecord]
+	VolumeSnapshots Table[VolumeSnapshot]
+	// Workloads are keyed by their Subject's String.
+	Workloads  Table[Workload]
+	Namespaces Table[struct{}]
+	// Installation is nil unless the question was about health.
+	Installation *Installation
 	// Guessed means that Kubernetes was out of reach, and that Nodes holds the VMs of the cluster's groups instead.
 	Guessed bool
 	// Plugins is empty where the driver's workloads cannot be seen, as on a managed control plane.
@@ -120,6 +126,43 @@ type Facts struct {
 
 // Key is the key of a pod or claim.
 func Key(namespace, name string) string { return namespace + "/" + name }
+
+// SnapshotOf returns the snapshot in Azure that a record names. It is zero if there is none yet.
+func (f *Facts) SnapshotOf(record *SnapshotRecord) azure.ID {
+	if record == nil || !record.Ours {
+		return azure.ID{}
+	}
+	if azure.UsableName(record.Handle) && f.Home.Name != "" {
+		return azure.ID{Group: f.Home, Type: azure.TypeSnapshot, Name: record.Handle}
+	}
+	id, _ := azure.ParseID(record.Handle, azure.TypeSnapshot)
+	return id
+}
+
+// DisksNamed returns the disks that have a name or an ID, whether they exist or only a volume says so.
+func (f *Facts) DisksNamed(name string) (ids []azure.ID) {
+	add := func(id azure.ID) {
+		if (strings.EqualFold(id.Name, name) || strings.EqualFold(id.String(), name)) && !slices.ContainsFunc(ids, id.Equal) {
+			ids = append(ids, id)
+		}
+	}
+	for _, volume := range f.Volumes.All() {
+		add(volume.Disk.Disk)
+	}
+	for _, disk := range f.Disks.All() {
+		add(disk.ID)
+	}
+	return ids
+}
+
+// AddGaps takes over those gaps of another look that are new.
+func (f *Facts) AddGaps(gaps []Gap) {
+	for _, gap := range gaps {
+		if !slices.ContainsFunc(f.Gaps, func(known Gap) bool { return known.Side == gap.Side && known.What == gap.What }) {
+			f.Gaps = append(f.Gaps, gap)
+		}
+	}
+}
 
 // Lacks reports whether anything could not be read from a side.
 func (f *Facts) Lacks(side Side) bool {

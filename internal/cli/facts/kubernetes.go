@@ -27,13 +27,41 @@ type Claim struct {
 	Namespace, Name, UID string
 	Phase, Size          string
 	Volume, Class        string
-	Growing              bool
 	Created, Deleted     time.Time
+	Labels               map[string]string
+	// SizeBytes is what it asks for, as Size is, and Capacity and CapacityBytes what it has.
+	Capacity                 string
+	SizeBytes, CapacityBytes int64
+	// OnePod means that its access mode admits only one pod.
+	OnePod bool
+	// Growth and Change are nil unless it asks for a size or a VolumeAttributesClass that it does not have.
+	Growth, Change *Request
+}
+
+// YoungClaim is how long a claim is suspected of standing in for an earlier one whose disk still exists.
+const YoungClaim = 7 * 24 * time.Hour
+
+// Request is how a growth or a change of class stands, by the claim's status.
+type Request struct {
+	Target string
+	// State is Kubernetes' word for it. It is empty until the resizer has taken it up.
+	State string
+	Error string
+	Since time.Time
 }
 
 // Volume is a PersistentVolume.
 type Volume struct {
 	Name, Phase string
+	// Message says why its phase is Failed.
+	Message string
+	// Since is when its phase last changed.
+	Since, Deleted time.Time
+	// Retained means that its disk outlives its claim.
+	Retained      bool
+	CapacityBytes int64
+	// Driver and Handle are as the volume spells them.
+	Driver, Handle string
 	// Ours is false for another driver's volume.
 	Ours bool
 	// Disk is zero if the handle is not valid, and BadHandle then says why.
@@ -84,7 +112,9 @@ type Node struct {
 	Name, ProviderID, ResourceGroup string
 	PrivateIPs                      []string
 	Windows                         bool
-	Ready                           bool
+	// Zone is its label, such as "eastus2-1".
+	Zone  string
+	Ready bool
 	// Since is when Ready last changed.
 	Since time.Time
 	// OutOfService means that the node has the taint that lets its volumes go at once.
@@ -112,6 +142,7 @@ func (n *Node) Reports(disk azure.Volume) bool {
 type Registration struct {
 	// Limit is 0 if there is none.
 	Limit int
+	Word
 }
 
 // Class is a StorageClass, VolumeAttributesClass or VolumeSnapshotClass.
@@ -128,21 +159,25 @@ type SnapshotRecord struct {
 	Name string
 	// Handle is empty until the snapshot is cut.
 	Handle string
+	Ours   bool
 }
 
-// Plugin is a workload that runs this driver or the upstream one.
-type Plugin struct {
-	// Resource is its kind as kubectl takes it, such as "statefulsets".
-	Resource        string
+// VolumeSnapshot is a user's request for a snapshot.
+type VolumeSnapshot struct {
 	Namespace, Name string
-	Controller      bool
-	Upstream        bool
-	Ready           int
-	// Flags holds "true" for a flag that has no value.
-	Flags map[string]string
-	// Account is its service account. ClientID is set if it signs in with workload identity, and HostConfig if it mounts its azure.json from the host.
-	Account, ClientID string
-	HostConfig        bool
+	// Claim is empty for one that was imported, and Record until it has a VolumeSnapshotContent.
+	Claim, Record    string
+	Ready            bool
+	Error            string
+	Created, Deleted time.Time
+	Labels           map[string]string
+}
+
+// Workload is a StatefulSet or a Deployment.
+type Workload struct {
+	Replicas int
+	// Pods and Claims are the Keys of those that exist. A claim may be without a pod.
+	Pods, Claims []string
 }
 
 // Event is a Kubernetes Event with its repeats.

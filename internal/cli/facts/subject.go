@@ -1,10 +1,13 @@
 package facts
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/azdisk/azdisk-csi/internal/azure"
 )
 
 // Kind is a kind of object that can be asked about, by kubectl's short name.
@@ -12,25 +15,36 @@ type Kind string
 
 // The kinds.
 const (
-	KindPod    Kind = "pod"
-	KindClaim  Kind = "pvc"
-	KindVolume Kind = "pv"
-	KindNode   Kind = "node"
+	KindPod         Kind = "pod"
+	KindClaim       Kind = "pvc"
+	KindVolume      Kind = "pv"
+	KindNode        Kind = "node"
+	KindStatefulSet Kind = "statefulset"
+	KindDeployment  Kind = "deployment"
+	KindSnapshot    Kind = "volumesnapshot"
+	// KindDisk is a disk in Azure, and KindDriver the driver itself.
+	KindDisk   Kind = "disk"
+	KindDriver Kind = "driver"
 )
 
 var kindsByName = map[string]Kind{
 	"po": KindPod, "pod": KindPod, "pvc": KindClaim, "persistentvolumeclaim": KindClaim,
 	"pv": KindVolume, "persistentvolume": KindVolume, "no": KindNode, "node": KindNode,
+	"sts": KindStatefulSet, "statefulset": KindStatefulSet, "deploy": KindDeployment, "deployment": KindDeployment,
+	"vs": KindSnapshot, "volumesnapshot": KindSnapshot, "disk": KindDisk,
 }
 
 // ParseKind reads a kind as kubectl would.
 func ParseKind(text string) (Kind, bool) {
-	kind, known := kindsByName[strings.TrimSuffix(strings.ToLower(text), "s")]
-	return kind, known
+	name, _, _ := strings.Cut(strings.ToLower(text), ".") // kubectl prints a kind with its group.
+	kind := cmp.Or(kindsByName[name], kindsByName[strings.TrimSuffix(name, "s")])
+	return kind, kind != ""
 }
 
 // Namespaced reports whether objects of the kind live in a namespace.
-func (k Kind) Namespaced() bool { return k == KindPod || k == KindClaim }
+func (k Kind) Namespaced() bool {
+	return k != KindVolume && k != KindNode && k != KindDisk && k != KindDriver
+}
 
 // Subject is an object that is asked about.
 type Subject struct {
@@ -47,12 +61,16 @@ func ParseSubjects(args []string, namespace string) ([]Subject, error) {
 	}
 	var subjects []Subject
 	for _, arg := range args {
+		if _, err := azure.ParseID(arg, azure.TypeDisk); err == nil {
+			subjects = append(subjects, Subject{Kind: KindDisk, Name: arg})
+			continue
+		}
 		kindName, name, _ := strings.Cut(prefix+arg, "/")
 		kind, known := ParseKind(kindName)
 		if !known || name == "" {
-			return nil, fmt.Errorf("%q is not pod/NAME, pvc/NAME, pv/NAME or node/NAME", prefix+arg)
+			return nil, fmt.Errorf("%q is not pod/NAME, pvc/NAME, pv/NAME, node/NAME, statefulset/NAME, deployment/NAME, volumesnapshot/NAME or disk/NAME", prefix+arg)
 		}
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		if (kind == KindDisk && !azure.UsableName(name)) || (kind != KindDisk && len(validation.IsDNS1123Subdomain(name)) > 0) {
 			return nil, fmt.Errorf("%q cannot be the name of a %s", name, kind)
 		}
 		subject := Subject{Kind: kind, Name: name}
@@ -88,29 +106,17 @@ func (f *Facts) PresenceOf(s Subject) Presence {
 		return f.Claims.Presence(s.Key())
 	case KindVolume:
 		return f.Volumes.Presence(s.Key())
+	case KindStatefulSet, KindDeployment:
+		return f.Workloads.Presence(s.String())
+	case KindSnapshot:
+		return f.VolumeSnapshots.Presence(s.Key())
+	case KindDisk:
+		if len(f.DisksNamed(s.Name)) > 0 {
+			return Present
+		} else if len(f.Gaps) > 0 {
+			return Unknown
+		}
+		return Absent
 	}
 	return f.Nodes.Presence(s.Key())
-}
-
-// Unsettled returns the driver's claims that something waits for, or that wait for something.
-func (f *Facts) Unsettled() (subjects []Subject) {
-	awaited, moving := map[string]bool{}, map[string]bool{}
-	for _, pod := range f.Pods.All() {
-		for _, name := range pod.Claims {
-			key := Key(pod.Namespace, name)
-			awaited[key] = awaited[key] || (!pod.Ended && (!pod.Started || !pod.Deleted.IsZero()))
-		}
-	}
-	for _, a := range f.Attachments.All() {
-		moving[a.Volume] = moving[a.Volume] || !a.Settled()
-	}
-	for _, claim := range f.Claims.All() {
-		volume, class := f.Volumes.Find(claim.Volume), f.Classes.Find(claim.Class)
-		foreign := (volume != nil && !volume.Ours) || (volume == nil && class != nil && !class.Ours)
-		unbound := claim.Phase != "Bound" && (class == nil || !class.WaitsForPod)
-		if !foreign && (unbound || claim.Growing || !claim.Deleted.IsZero() || awaited[Key(claim.Namespace, claim.Name)] || (claim.Volume != "" && moving[claim.Volume])) {
-			subjects = append(subjects, Subject{Kind: KindClaim, Namespace: claim.Namespace, Name: claim.Name})
-		}
-	}
-	return subjects
 }

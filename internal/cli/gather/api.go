@@ -6,6 +6,7 @@ import (
 	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -50,20 +51,7 @@ func (a *API) KeepsDefaultDriverOff(ctx context.Context, node string) (bool, err
 }
 
 // Names lists the objects of a kind, for shell completion.
-func (a *API) Names(ctx context.Context, kind facts.Kind, namespace string) ([]string, error) {
-	switch kind {
-	case facts.KindPod:
-		return namesIn(ctx, a.Pods.In(namespace))
-	case facts.KindClaim:
-		return namesIn(ctx, a.Claims.In(namespace))
-	case facts.KindVolume:
-		return namesIn(ctx, a.Volumes)
-	default:
-		return namesIn(ctx, a.Nodes)
-	}
-}
-
-func namesIn[O any, P named[O]](ctx context.Context, from kube.Resource[O]) (names []string, err error) {
-	err = from.List(ctx, func(object *O) { names = append(names, P(object).GetName()) })
+func (a *API) Names(ctx context.Context, kind facts.Kind, namespace string) (names []string, err error) {
+	err = a.each(ctx, kind, namespace, "", func(object metav1.Object) { names = append(names, object.GetName()) })
 	return names, err
 }

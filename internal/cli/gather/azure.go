@@ -53,6 +53,10 @@ func (g *gatherer) readDisks(ctx context.Context, ids []azure.ID) {
 	readEach(ctx, g, "disks", &g.Disks, ids, g.Azure.Disk)
 }
 
+func (g *gatherer) readSnapshots(ctx context.Context, ids []azure.ID) {
+	readEach(ctx, g, "snapshots", &g.Snapshots, ids, g.Azure.Snapshot)
+}
+
 func (g *gatherer) readVMs(ctx context.Context, ids []azure.ID) {
 	readEach(ctx, g, "VMs", &g.VMs, ids, func(ctx context.Context, id azure.ID) (azure.VM, error) {
 		return g.ReadVM(ctx, id)
@@ -193,9 +197,11 @@ func (l *lister) listDisks(ctx context.Context, groups []azure.Group, wanted []a
 	confirmAbsent(&l.Disks, wanted, func(id azure.ID) bool { return listed[id.Group.Key()] }, func(ids []azure.ID) { l.readDisks(ctx, ids) })
 }
 
-func (l *lister) listSnapshots(ctx context.Context, groups []azure.Group) {
+func (l *lister) listSnapshots(ctx context.Context, groups []azure.Group, wanted []azure.ID) {
+	listed := map[string]bool{}
 	for _, group := range groups {
-		drain(ctx, l, "snapshots", func(ctx context.Context) iter.Seq2[azure.Snapshot, error] { return l.survey.Snapshots(ctx, group) },
+		listed[group.Key()] = drain(ctx, l, "snapshots", func(ctx context.Context) iter.Seq2[azure.Snapshot, error] { return l.survey.Snapshots(ctx, group) },
 			func(snapshot *azure.Snapshot) { l.Snapshots.Put(snapshot.ID.Key(), snapshot) })
 	}
+	confirmAbsent(&l.Snapshots, wanted, func(id azure.ID) bool { return listed[id.Group.Key()] }, func(ids []azure.ID) { l.readSnapshots(ctx, ids) })
 }

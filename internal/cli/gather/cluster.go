@@ -6,9 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
+	"github.com/azdisk/azdisk-csi/internal/kube"
 )
 
 // Nodes reads the named nodes, or all, with their VMs. With luns, it adds what each LUN is claimed for.
@@ -53,33 +56,113 @@ func (g *gatherer) listCluster(ctx context.Context) {
 // Cluster reads all that an audit compares. Azure is asked with list calls.
 func (s Sources) Cluster(ctx context.Context) *facts.Facts {
 	g := s.begin()
-	g.listCluster(ctx)
-	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, snapshotRecordOf)
-	g.needHome()
-
-	l := g.lister()
-	l.listVMs(ctx, azure.Model)
-	g.relistAttachments(ctx)
-	var wanted []azure.ID
-	for _, volume := range g.Volumes.All() {
-		if volume.Ours && volume.Disk.Disk.Name != "" {
-			wanted = append(wanted, volume.Disk.Disk)
-		}
-	}
-	for _, vm := range g.VMs.All() {
-		wanted = append(wanted, disksOn(vm)...)
-	}
-	groups := DiskGroups(g.Facts)
-	l.listDisks(ctx, groups, wanted)
-	l.listSnapshots(ctx, groups)
+	g.listBothSides(ctx, azure.Model)
 	g.readSizes(ctx, true)
 
 	// What was created or deleted while Azure was being listed must not look abandoned or lost.
 	g.Volumes, g.SnapshotRecords = facts.Table[facts.Volume]{}, facts.Table[facts.SnapshotRecord]{}
 	g.asked[g.API.Volumes.Scope], g.asked[g.API.SnapshotContents.Scope] = false, false
 	fill(ctx, g, g.API.Volumes, &g.Volumes, g.driver.volume)
-	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, snapshotRecordOf)
+	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, g.driver.snapshotRecord)
 	return g.end()
+}
+
+func (g *gatherer) listBothSides(ctx context.Context, depth azure.Depth) {
+	g.listCluster(ctx)
+	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, g.driver.snapshotRecord)
+	g.needHome()
+
+	l := g.lister()
+	l.listVMs(ctx, depth)
+	g.relistAttachments(ctx)
+	var disks, snapshots []azure.ID
+	for _, volume := range g.Volumes.All() {
+		if volume.Ours && volume.Disk.Disk.Name != "" {
+			disks = append(disks, volume.Disk.Disk)
+		}
+	}
+	for _, vm := range g.VMs.All() {
+		disks = append(disks, disksOn(vm)...)
+	}
+	for _, record := range g.SnapshotRecords.All() {
+		if id := g.SnapshotOf(record); !id.IsZero() {
+			snapshots = append(snapshots, id)
+		}
+	}
+	groups := DiskGroups(g.Facts)
+	l.listDisks(ctx, groups, disks)
+	l.listSnapshots(ctx, groups, snapshots)
+}
+
+// Everything reads what Examine would for every volume of a namespace, or with "" of all, but for the events. It uses lists.
+func (s Sources) Everything(ctx context.Context, namespace string) *facts.Facts {
+	g := s.begin()
+	// In this order, whatever an object names was made before it was listed.
+	g.listPods(ctx, g.API.Pods.In(namespace))
+	fill(ctx, g, g.API.Snapshots.In(namespace), &g.VolumeSnapshots, volumeSnapshotOf)
+	fill(ctx, g, g.API.Claims.In(namespace), &g.Claims, claimOf)
+	if len(g.Claims.All()) == 0 {
+		fetch(ctx, g, g.API.Namespaces, &g.Namespaces, func(*corev1.Namespace) *struct{} { return &struct{}{} }, namespace)
+	}
+	var claims, nodes []string
+	for _, pod := range g.Pods.All() {
+		for _, name := range pod.Claims {
+			claims = append(claims, facts.Key(pod.Namespace, name))
+		}
+		nodes = append(nodes, pod.Node)
+	}
+	fetch(ctx, g, g.API.Claims, &g.Claims, claimOf, claims...)
+	if g.Namespaces.Presence(namespace) == facts.Absent {
+		return g.end()
+	}
+	g.listBothSides(ctx, azure.WithRuntime)
+	g.readSizes(ctx, false)
+	g.readDriver(ctx, nodes)
+	return g.end()
+}
+
+// Recheck reads again only what a step about one disk on one node rests on. earlier says which attachments might be that disk's.
+func (s Sources) Recheck(ctx context.Context, earlier *facts.Facts, node string, disk azure.Volume) *facts.Facts {
+	g := &focus{gatherer: s.begin()}
+	g.Home = earlier.Home
+	g.listPods(ctx, g.API.Pods.Where("spec.nodeName="+node))
+	for _, pod := range g.Pods.All() {
+		if pod.Node == node {
+			g.addPod(pod)
+		}
+	}
+	fetch(ctx, g.gatherer, g.API.Claims, &g.Claims, claimOf, g.claims...)
+	for _, claim := range g.Claims.All() {
+		g.volumes = append(g.volumes, claim.Volume)
+	}
+	for _, volume := range earlier.VolumesByDisk()[disk.Key()] {
+		g.volumes = append(g.volumes, volume.Name)
+	}
+	fetch(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume, g.volumes...)
+	var attachments []string
+	for _, volume := range g.VolumesByDisk()[disk.Key()] {
+		attachments = append(attachments, kube.AttachmentName(kube.VolumeRef{Driver: s.Driver, Handle: volume.Handle}, node))
+	}
+	for _, a := range earlier.AttachmentsByNode()[node] {
+		if earlier.DiskOf(a).Key() == disk.Key() {
+			attachments = append(attachments, a.Name)
+		}
+	}
+	fetch(ctx, g.gatherer, g.API.Nodes, &g.Facts.Nodes, g.driver.node, node)
+	g.identifyNodes(ctx)
+	g.readDisks(ctx, []azure.ID{disk.Disk})
+	g.bracket(func() {
+		fetch(ctx, g.gatherer, g.API.Attachments, &g.Attachments, g.driver.attachment, attachments...)
+	}, func() { g.readNodeVMs(ctx, []string{node}) })
+	g.Attachments.Complete = !g.Lacks(facts.Kubernetes) // As far as this disk goes.
+	return g.end()
+}
+
+// bracket reads the attachments before and after Azure.
+func (g *gatherer) bracket(readAttachments, readAzure func()) {
+	readAttachments()
+	readAzure()
+	g.rereadAttachments(readAttachments)
 }
 
 func disksOn(vm *azure.VM) (ids []azure.ID) {

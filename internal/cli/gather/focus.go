@@ -20,8 +20,8 @@ import (
 type focus struct {
 	*gatherer
 	// These are the keys of what the subjects lead to.
-	pods, claims, volumes, nodes []string
-	disks                        []azure.Volume
+	pods, claims, volumes, nodes, snapshots []string
+	disks                                   []azure.Volume
 	// wholeNodes are the nodes that are subjects themselves.
 	wholeNodes []string
 }
@@ -33,23 +33,19 @@ func (s Sources) About(ctx context.Context, subjects ...facts.Subject) *facts.Fa
 	return g.end()
 }
 
-// maxUnsettled bounds the reads of Azure for a namespace in which everything is stuck.
-const maxUnsettled = 50
-
-// Unsettled finds the claims of a namespace, or with "" of all, that are not simply in use or idle, and reads
-// all that they are linked to. omitted counts those beyond the first few dozen.
-func (s Sources) Unsettled(ctx context.Context, namespace string) (_ *facts.Facts, subjects []facts.Subject, omitted int) {
+// Examine is About, and also reads all else that a verdict of "healthy" rests on.
+func (s Sources) Examine(ctx context.Context, subjects ...facts.Subject) *facts.Facts {
 	g := &focus{gatherer: s.begin()}
-	g.listPods(ctx, g.API.Pods.In(namespace))
-	fill(ctx, g.gatherer, g.API.Claims.In(namespace), &g.Claims, claimOf)
-	fill(ctx, g.gatherer, g.API.Classes, &g.Classes, g.driver.class)
+	// Any other volume may name the same disk.
 	fill(ctx, g.gatherer, g.API.Volumes, &g.Volumes, g.driver.volume)
-	fill(ctx, g.gatherer, g.API.Attachments, &g.Attachments, g.driver.attachment)
-	subjects = g.Facts.Unsettled()
-	omitted = max(len(subjects)-maxUnsettled, 0)
-	subjects = subjects[:len(subjects)-omitted]
 	g.follow(ctx, subjects)
-	return g.end(), subjects, omitted
+	if slices.ContainsFunc(g.pods, func(key string) bool { return g.Pods.Find(key).Unschedulable != "" }) {
+		g.listNodes(ctx)
+	}
+	g.followSnapshots(ctx)
+	g.seekNamesakes(ctx)
+	g.readDriver(ctx, g.nodes)
+	return g.end()
 }
 
 func (g *focus) follow(ctx context.Context, subjects []facts.Subject) {
@@ -63,14 +59,13 @@ func (g *focus) follow(ctx context.Context, subjects []facts.Subject) {
 	}
 	g.followDisks(ctx)
 	g.readEvents(ctx)
-	g.listPlugins(ctx)
 }
 
-func (g *focus) listPods(ctx context.Context, from kube.Resource[corev1.Pod]) {
+func (g *gatherer) listPods(ctx context.Context, from kube.Resource[corev1.Pod]) {
 	if g.asked[g.API.Pods.Scope] {
 		return
 	}
-	visitAll(ctx, g.gatherer, from, func(object *corev1.Pod) {
+	visitAll(ctx, g, from, func(object *corev1.Pod) {
 		if pod := g.driver.pod(object); len(pod.Claims)+len(pod.InlineDisks) > 0 {
 			g.Pods.Put(facts.Key(pod.Namespace, pod.Name), pod)
 		}
@@ -86,6 +81,13 @@ func (g *focus) start(ctx context.Context, subject facts.Subject) {
 		g.claims = append(g.claims, subject.Key())
 	case facts.KindVolume:
 		g.volumes = append(g.volumes, subject.Name)
+	case facts.KindStatefulSet, facts.KindDeployment:
+		g.startWorkload(ctx, subject)
+	case facts.KindSnapshot:
+		fetch(ctx, g.gatherer, g.API.Snapshots, &g.VolumeSnapshots, volumeSnapshotOf, subject.Key())
+		g.snapshots = append(g.snapshots, subject.Key())
+	case facts.KindDisk:
+		g.startDisk(ctx, subject.Name)
 	case facts.KindNode:
 		g.nodes = append(g.nodes, subject.Name)
 		g.listPods(ctx, g.API.Pods.Where(fields.OneTermEqualSelector("spec.nodeName", subject.Name).String()))

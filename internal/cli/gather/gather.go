@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -151,8 +150,8 @@ func visitAll[O any](ctx context.Context, g *gatherer, from kube.Resource[O], vi
 	g.asked[from.Scope] = true
 	g.Progress("listing " + from.Plural)
 	err := from.List(ctx, visit)
-	optional := []kube.Scope{g.API.AttributeClasses.Scope, g.API.SnapshotClasses.Scope, g.API.SnapshotContents.Scope}
-	if apierrors.IsNotFound(err) && slices.Contains(optional, from.Scope) {
+	optional := []string{g.API.AttributeClasses.Plural, g.API.SnapshotClasses.Plural, g.API.SnapshotContents.Plural, g.API.Snapshots.Plural}
+	if apierrors.IsNotFound(err) && slices.Contains(optional, from.Plural) {
 		return true
 	}
 	return !g.fail(facts.Kubernetes, from.Plural, err)
@@ -173,39 +172,18 @@ func fill[O any, P named[O], T any](ctx context.Context, g *gatherer, from kube.
 		}
 		into.Put(key, convert(object))
 	})
-	into.Complete = into.Complete || (listed && from.Namespace == "" && from.Selector == "")
+	into.Complete = into.Complete || (listed && from.Namespace == "" && from.Selector == "" && from.Labels == "")
 }
 
-// listPlugins leaves no gap: few users may read the driver's namespace, and little depends on it.
-func (g *gatherer) listPlugins(ctx context.Context) {
-	listWorkloads(ctx, g, g.API.StatefulSets, func(s *appsv1.StatefulSet) *facts.Plugin {
-		return g.driver.plugin(s.Spec.Template.Spec, facts.Plugin{Name: s.Name, Controller: true, Ready: int(s.Status.ReadyReplicas)})
-	})
-	listWorkloads(ctx, g, g.API.Deployments, func(d *appsv1.Deployment) *facts.Plugin {
-		return g.driver.plugin(d.Spec.Template.Spec, facts.Plugin{Name: d.Name, Controller: true, Ready: int(d.Status.ReadyReplicas)})
-	})
-	listWorkloads(ctx, g, g.API.DaemonSets, func(d *appsv1.DaemonSet) *facts.Plugin {
-		return g.driver.plugin(d.Spec.Template.Spec, facts.Plugin{Name: d.Name, Ready: int(d.Status.NumberReady)})
-	})
-}
-
-func listWorkloads[O any, P named[O]](ctx context.Context, g *gatherer, from kube.Resource[O], pluginOf func(*O) *facts.Plugin) {
-	if !g.up(facts.Kubernetes) {
-		return
-	}
-	_ = from.In(g.DriverNamespace).List(ctx, func(workload *O) {
-		if plugin := pluginOf(workload); plugin != nil {
-			plugin.Resource, plugin.Namespace = from.Plural, P(workload).GetNamespace()
-			g.Plugins = append(g.Plugins, *plugin)
-		}
-	})
-}
-
-// relistAttachments reads the attachments again, after Azure, and marks those that changed meanwhile.
 func (g *gatherer) relistAttachments(ctx context.Context) {
+	g.rereadAttachments(func() { fill(ctx, g, g.API.Attachments, &g.Attachments, g.driver.attachment) })
+}
+
+// rereadAttachments reads the attachments again, after Azure, and marks those that changed meanwhile.
+func (g *gatherer) rereadAttachments(read func()) {
 	before := g.Attachments
 	g.Attachments, g.asked[g.API.Attachments.Scope] = facts.Table[facts.Attachment]{}, false
-	fill(ctx, g, g.API.Attachments, &g.Attachments, g.driver.attachment)
+	read()
 	for _, now := range g.Attachments.All() {
 		old := before.Find(now.Name)
 		now.Changed = old == nil || old.ResourceVersion != now.ResourceVersion

@@ -3,7 +3,6 @@ package gather
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -13,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
-	"github.com/azdisk/azdisk-csi/internal/azure/config"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
+	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/kube"
 )
 
@@ -69,12 +68,38 @@ func (d driver) pod(p *corev1.Pod) *facts.Pod {
 }
 
 func claimOf(c *corev1.PersistentVolumeClaim) *facts.Claim {
-	return &facts.Claim{
-		Namespace: c.Namespace, Name: c.Name, UID: string(c.UID), Phase: string(c.Status.Phase),
-		Size: c.Spec.Resources.Requests.Storage().String(), Volume: c.Spec.VolumeName, Class: value(c.Spec.StorageClassName),
-		Growing: c.Status.Phase == corev1.ClaimBound && c.Spec.Resources.Requests.Storage().Cmp(*c.Status.Capacity.Storage()) > 0,
+	asked, has := c.Spec.Resources.Requests.Storage(), c.Status.Capacity.Storage()
+	claim := &facts.Claim{
+		Namespace: c.Namespace, Name: c.Name, UID: string(c.UID), Phase: string(c.Status.Phase), Labels: c.Labels,
+		Size: asked.String(), SizeBytes: asked.Value(), Capacity: has.String(), CapacityBytes: has.Value(),
+		Volume: c.Spec.VolumeName, Class: value(c.Spec.StorageClassName), OnePod: slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod),
 		Created: c.CreationTimestamp.Time, Deleted: deletedAt(c.ObjectMeta),
 	}
+	if c.Status.Phase != corev1.ClaimBound {
+		return claim
+	}
+	// Events expire, and these conditions do not.
+	request := func(target, state string, begun corev1.PersistentVolumeClaimConditionType, failed ...corev1.PersistentVolumeClaimConditionType) *facts.Request {
+		r := &facts.Request{Target: target, State: state}
+		for _, condition := range c.Status.Conditions {
+			if slices.Contains(failed, condition.Type) {
+				r.Error = condition.Message
+			} else if condition.Type != begun && condition.Type != corev1.PersistentVolumeClaimFileSystemResizePending {
+				continue
+			}
+			r.Since = cmp.Or(r.Since, condition.LastTransitionTime.Time, condition.LastProbeTime.Time)
+		}
+		return r
+	}
+	if asked.Cmp(*has) > 0 {
+		claim.Growth = request(claim.Size, string(c.Status.AllocatedResourceStatuses[corev1.ResourceStorage]),
+			corev1.PersistentVolumeClaimResizing, corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError)
+	}
+	if wanted := value(c.Spec.VolumeAttributesClassName); wanted != "" && wanted != value(c.Status.CurrentVolumeAttributesClassName) {
+		claim.Change = request(wanted, string(value(c.Status.ModifyVolumeStatus).Status),
+			corev1.PersistentVolumeClaimVolumeModifyingVolume, corev1.PersistentVolumeClaimVolumeModifyVolumeError)
+	}
+	return claim
 }
 
 func (d driver) volume(v *corev1.PersistentVolume) *facts.Volume {
@@ -82,6 +107,8 @@ func (d driver) volume(v *corev1.PersistentVolume) *facts.Volume {
 	source := kube.VolumeOf(&v.Spec)
 	volume := &facts.Volume{
 		Name: v.Name, Ours: source.Driver == string(d), Phase: string(v.Status.Phase), ClaimNamespace: claim.Namespace, ClaimName: claim.Name,
+		Driver: source.Driver, Handle: source.Handle, Message: v.Status.Message, Since: value(v.Status.LastPhaseTransitionTime).Time, Deleted: deletedAt(v.ObjectMeta),
+		Retained: v.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete, CapacityBytes: v.Spec.Capacity.Storage().Value(),
 		Shared: slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany),
 	}
 	if csi := v.Spec.CSI; csi != nil {
@@ -129,6 +156,7 @@ func (d driver) node(n *corev1.Node) *facts.Node {
 	return &facts.Node{
 		Name: node.Name, ProviderID: node.ProviderID, ResourceGroup: node.ResourceGroup, PrivateIPs: node.PrivateIPs,
 		Ready: node.Ready, Since: kube.ReadyCondition(n).LastTransitionTime.Time, OutOfService: node.Fence != cluster.Unfenced,
+		Zone:    cmp.Or(n.Labels[corev1.LabelTopologyZone], n.Labels["topology."+string(d)+"/zone"]),
 		Windows: n.Labels[corev1.LabelOSStable] == "windows", Annotations: n.Annotations,
 		Reserved: slices.ContainsFunc(n.Spec.Taints, reserves), KubeletIdentity: n.Labels["kubernetes.azure.com/kubelet-identity-client-id"],
 		InUse: diskKeys(kube.VolumesInUse(n)), Told: diskKeys(kube.VolumesAttached(n)),
@@ -154,7 +182,7 @@ func diskKeys(volumes []kube.VolumeRef) (keys []string) {
 func (d driver) registration(n *storagev1.CSINode) *facts.Registration {
 	for _, entry := range n.Spec.Drivers {
 		if entry.Name == string(d) {
-			return &facts.Registration{Limit: int(value(value(entry.Allocatable).Count))}
+			return &facts.Registration{Limit: int(value(value(entry.Allocatable).Count)), Word: facts.Word{Report: health.ParseReport(n.Annotations[kube.ReportAnnotation(string(d))])}}
 		}
 	}
 	return nil
@@ -178,54 +206,27 @@ func (d driver) attributeClass(c *storagev1.VolumeAttributesClass) *facts.Class 
 }
 
 func (d driver) snapshotClass(c *unstructured.Unstructured) *facts.Class {
-	driver, _, _ := unstructured.NestedString(c.Object, "driver")
 	parameters, _, _ := unstructured.NestedStringMap(c.Object, "parameters")
-	return &facts.Class{Name: c.GetName(), Ours: d.provides(driver), Parameters: parameters}
+	return &facts.Class{Name: c.GetName(), Ours: d.provides(textAt(c, "driver")), Parameters: parameters}
 }
 
-func snapshotRecordOf(c *unstructured.Unstructured) *facts.SnapshotRecord {
-	return &facts.SnapshotRecord{Name: c.GetName(), Handle: kube.SnapshotOf(c).Handle}
-}
-
-// plugin completes what is known of a workload, if its pods run this driver.
-func (d driver) plugin(pod corev1.PodSpec, workload facts.Plugin) *facts.Plugin {
-	for _, container := range pod.Containers {
-		ours := container.Name == "azdisk" || strings.Contains(container.Image, "azdisk-csi")
-		flags := flagsOf(container.Args)
-		if (ours || container.Name == "azuredisk") && flags["snapshot-metadata-only"] != "true" && cmp.Or(flags["drivername"], DefaultDriver) == string(d) {
-			workload.Upstream, workload.Flags, workload.Account = !ours, flags, cmp.Or(pod.ServiceAccountName, "default")
-			if envOf(container, "AZURE_FEDERATED_TOKEN_FILE") != "" {
-				workload.ClientID = envOf(container, "AZURE_CLIENT_ID")
-			}
-			file := cmp.Or(envOf(container, "AZURE_CREDENTIAL_FILE"), config.DefaultFile)
-			workload.HostConfig = slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil && strings.HasPrefix(file, v.HostPath.Path) })
-			return &workload
-		}
-	}
-	return nil
-}
-
-func envOf(container corev1.Container, name string) (text string) {
-	for _, variable := range container.Env {
-		if variable.Name == name {
-			text = variable.Value
-		}
-	}
+func textAt(object *unstructured.Unstructured, path ...string) string {
+	text, _, _ := unstructured.NestedString(object.Object, path...)
 	return text
 }
 
-func flagsOf(args []string) map[string]string {
-	flags, last := map[string]string{}, ""
-	for _, arg := range args {
-		name, text, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		if _, err := strconv.Atoi(arg); err == nil || !strings.HasPrefix(arg, "-") {
-			name, text = last, arg
-		} else if !hasValue {
-			text = "true"
-		}
-		flags[name], last = text, name
+func (d driver) snapshotRecord(c *unstructured.Unstructured) *facts.SnapshotRecord {
+	return &facts.SnapshotRecord{Name: c.GetName(), Handle: kube.SnapshotOf(c).Handle, Ours: textAt(c, "spec", "driver") == string(d)}
+}
+
+func volumeSnapshotOf(s *unstructured.Unstructured) *facts.VolumeSnapshot {
+	ready, _, _ := unstructured.NestedBool(s.Object, "status", "readyToUse")
+	return &facts.VolumeSnapshot{
+		Namespace: s.GetNamespace(), Name: s.GetName(), Labels: s.GetLabels(), Ready: ready, Error: textAt(s, "status", "error", "message"),
+		Claim:   textAt(s, "spec", "source", "persistentVolumeClaimName"),
+		Record:  cmp.Or(textAt(s, "status", "boundVolumeSnapshotContentName"), textAt(s, "spec", "source", "volumeSnapshotContentName")),
+		Created: s.GetCreationTimestamp().Time, Deleted: value(s.GetDeletionTimestamp()).Time,
 	}
-	return flags
 }
 
 func eventOf(e *corev1.Event) facts.Event {

@@ -33,15 +33,15 @@ func (p *Printer) row(s sign, name, detail string) {
 	p.hang("  "+p.paint(s.style, fmt.Sprintf("%-6s", s.word))+fmt.Sprintf("%-12s", Clean(name)), rowIndent, detail)
 }
 
-// Explanation draws each chain. Of a node's many volumes, those that are fine get one line, unless the output is wide.
+// Explanation draws each chain. Of many volumes, those that are fine get one line, unless the output is wide.
 func (p *Printer) Explanation(e diagnose.Explanation) {
 	fmt.Fprintln(p.Out, p.paint(bold, e.Subject.String())+": "+p.paint(verdictStyles[e.Verdict], string(e.Verdict)))
-	if len(e.Chains) == 0 && e.Verdict == diagnose.Healthy {
-		p.Say("It has no volume of this driver.")
+	if e.Note != "" {
+		p.Say("%s", e.Note)
 	}
 	var fine []string
 	for _, chain := range e.Chains {
-		if e.Subject.Kind == facts.KindNode && chain.Finding == nil && chain.Links[0].Name != diagnose.LinkNode && !p.Wide {
+		if many := e.Subject.Kind == facts.KindNode || len(e.Chains) > 4; many && chain.Verdict() == diagnose.Healthy && chain.Links[0].Name != diagnose.LinkNode && !p.Wide {
 			fine = append(fine, chain.Title)
 			continue
 		}
@@ -49,12 +49,7 @@ func (p *Printer) Explanation(e diagnose.Explanation) {
 		if len(e.Chains) > 1 {
 			p.verbatim(0, bold, chain.Title)
 		}
-		for _, link := range chain.Links {
-			p.row(linkSigns[link.State], string(link.Name), link.Detail)
-			if p.Wide {
-				p.verbatim(rowIndent, faint, link.ID)
-			}
-		}
+		p.links(chain.Links)
 		if chain.Finding != nil {
 			p.blank()
 			p.finding(chain.Finding)
@@ -63,6 +58,26 @@ func (p *Printer) Explanation(e diagnose.Explanation) {
 	if len(fine) > 0 {
 		p.blank()
 		p.Say("Nothing was found wrong with %s.", strings.Join(fine, ", "))
+	}
+}
+
+func (p *Printer) links(links []diagnose.Link) {
+	for _, link := range links {
+		p.row(linkSigns[link.State], string(link.Name), link.Detail)
+		if p.Wide {
+			p.verbatim(rowIndent, faint, link.ID)
+		}
+	}
+}
+
+// Status draws the driver's own state.
+func (p *Printer) Status(driver string, s diagnose.Status) {
+	fmt.Fprintln(p.Out, p.paint(bold, "driver/"+driver)+": "+p.paint(verdictStyles[s.Verdict], string(s.Verdict)))
+	p.blank()
+	p.links(s.Links)
+	for _, f := range s.Findings {
+		p.blank()
+		p.finding(f)
 	}
 }
 
@@ -80,6 +95,7 @@ func (p *Printer) finding(f *diagnose.Finding) {
 	}
 	p.field("Next", f.Next)
 	p.verbatim(labelWidth+2, bold, f.Command)
+	p.field("Manual", f.Manual)
 }
 
 // Findings writes an audit's result: nothing, if it found nothing.

@@ -39,6 +39,7 @@ type Step struct {
 
 	volume     azure.Volume
 	attachment *facts.Attachment
+	planned    *facts.Facts
 }
 
 func (s Step) String() string {
@@ -48,9 +49,17 @@ func (s Step) String() string {
 	return fmt.Sprintf("Have the controller attach disk %s to node %s afresh", s.volume.Name(), s.Node)
 }
 
-// Look reads all that Plan needs to know of a node.
-func Look(ctx context.Context, sources gather.Sources, node string) *facts.Facts {
-	return sources.About(ctx, facts.Subject{Kind: facts.KindNode, Name: node})
+// Look reads all that Plan needs to know of these nodes. It lists the cluster's volumes and attachments once.
+func Look(ctx context.Context, sources gather.Sources, nodes ...string) *facts.Facts {
+	var subjects []facts.Subject
+	for _, node := range nodes {
+		subjects = append(subjects, facts.Subject{Kind: facts.KindNode, Name: node})
+	}
+	return sources.About(ctx, subjects...)
+}
+
+func (s Step) recheck(ctx context.Context, sources gather.Sources) *facts.Facts {
+	return sources.Recheck(ctx, s.planned, s.Node, s.volume)
 }
 
 // Plan lists the steps for a node, from the facts that Look gave.
@@ -92,7 +101,7 @@ func Plan(f *facts.Facts, nodeName string) (steps []Step) {
 		steps = append(steps, step)
 	}
 	for i := range steps {
-		steps[i].Node, steps[i].Disk = nodeName, steps[i].volume.String()
+		steps[i].Node, steps[i].Disk, steps[i].planned = nodeName, steps[i].volume.String(), f
 		if len(f.Gaps) > 0 {
 			steps[i].Refusal = "not everything could be read, so the disk may be in use"
 		}
@@ -139,7 +148,7 @@ func userOn(f *facts.Facts, node *facts.Node, disk azure.Volume, started bool) *
 
 // Apply takes one step, if a fresh look still calls for it: the plan may have waited long for its answer.
 func Apply(ctx context.Context, sources gather.Sources, agreed Step) error {
-	f := Look(ctx, sources, agreed.Node)
+	f := agreed.recheck(ctx, sources)
 	step, err := stillCalledFor(f, agreed)
 	if err != nil {
 		return err
@@ -149,14 +158,14 @@ func Apply(ctx context.Context, sources gather.Sources, agreed Step) error {
 	}
 	// A detach can wait for minutes, for budget and between retries.
 	attacher, stop := sources.Attacher(f, vmset.Config{BeforeDetach: func(ctx context.Context, _ string, _ azure.ID) error {
-		_, err := stillCalledFor(Look(ctx, sources, agreed.Node), agreed)
+		_, err := stillCalledFor(agreed.recheck(ctx, sources), agreed)
 		return err
 	}})
 	defer stop()
 	sources.Progress("detaching " + step.volume.Name())
 	detachErr := attacher.Detach(ctx, step.volume, step.Node)
 	// Even a detach that failed may have taken effect.
-	switch err := reopenIfOvertaken(ctx, sources, step); {
+	switch err := reopenIfOvertaken(ctx, sources, agreed); {
 	case err == nil:
 		return detachErr
 	case detachErr == nil:
@@ -181,7 +190,7 @@ func stillCalledFor(f *facts.Facts, agreed Step) (Step, error) {
 
 // reopenIfOvertaken mends an attachment that the controller made, for a pod that came while the disk was leaving.
 func reopenIfOvertaken(ctx context.Context, sources gather.Sources, detach Step) error {
-	after := Look(ctx, sources, detach.Node)
+	after := detach.recheck(ctx, sources)
 	if len(after.Gaps) > 0 {
 		return fmt.Errorf("%s could not be read afterwards; run repair again: %s", after.Gaps[0].What, after.Gaps[0].Error)
 	}

@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/azdisk/azdisk-csi/internal/health"
@@ -20,6 +22,7 @@ var (
 	latency      = perVolume("azdisk_volume_operation_seconds_total", "Time that they took, queueing included.", "direction")
 	queued       = perVolume("azdisk_volume_queue_seconds_total", "Time summed over all requests. Its rate is the mean queue depth.")
 	inFlight     = perVolume("azdisk_volume_operations_in_flight", "Requests that the device has not finished.")
+	fullness     = perVolume("azdisk_volume_full_ratio", "Share of the filesystem's bytes or of its inodes that is used, whichever is higher.")
 	iopsLimit    = perVolume("azdisk_volume_iops_limit", "Operations a second that the disk is provisioned for, without bursting.")
 	bytesLimit   = perVolume("azdisk_volume_throughput_limit_bytes", "Bytes a second that the disk is provisioned for, without bursting.")
 	vmIOPSLimit  = prometheus.NewDesc("azdisk_node_iops_limit", "Uncached operations a second that the VM's size allows all its disks.", []string{"node"}, nil)
@@ -27,7 +30,7 @@ var (
 )
 
 func (w *watch) Describe(to chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{operations, transferred, latency, queued, inFlight, iopsLimit, bytesLimit, vmIOPSLimit, vmBytesLimit} {
+	for _, desc := range []*prometheus.Desc{operations, transferred, latency, queued, inFlight, fullness, iopsLimit, bytesLimit, vmIOPSLimit, vmBytesLimit} {
 		to <- desc
 	}
 }
@@ -35,7 +38,7 @@ func (w *watch) Describe(to chan<- *prometheus.Desc) {
 // Collect reads the kernel's counters as they are now. It touches no disk, so a hung one cannot stall it.
 func (w *watch) Collect(to chan<- prometheus.Metric) {
 	w.mu.Lock()
-	volumes, vm := w.volumes, w.vm
+	volumes, vm := slices.Clone(w.volumes), w.vm
 	w.mu.Unlock()
 	send := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels []string) {
 		// A volume ID that is not valid UTF-8 must not cost the other volumes their metrics.
@@ -64,6 +67,9 @@ func (w *watch) Collect(to chan<- prometheus.Metric) {
 		labels := health.LabelValues(v.record, w.Node)
 		send(queued, prometheus.CounterValue, activity.Queued.Seconds(), labels)
 		send(inFlight, prometheus.GaugeValue, float64(activity.InFlight), labels)
+		if v.usage != nil {
+			send(fullness, prometheus.GaugeValue, float64(max(v.usage.Percent(), v.usage.InodePercent()))/100, labels)
+		}
 		sendLimit(iopsLimit, float64(v.record.Limits.IOPS), labels)
 		sendLimit(bytesLimit, float64(v.record.Limits.MBps)*megabyte, labels)
 	}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/staging"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
-	"github.com/azdisk/azdisk-csi/internal/pause"
 )
 
 const (
@@ -37,15 +37,19 @@ type Survey interface {
 	Staged(ctx context.Context, inherited map[string]string) []staging.Staged
 	Busy(volumeID string) bool
 	Check(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error)
+	Stats(ctx context.Context, volumeID, path string) (node.Stats, error)
 }
 
-// Config is what Run works with. Cluster, Events and Metrics may be nil.
+// Config is what Run works with. Cluster, Desk, Events and Metrics may be nil.
 type Config struct {
 	Node     string
 	Interval time.Duration
 	Survey   func() (Survey, error)
 	VMLimits func(context.Context) tuning.Limits
 	Cluster  Cluster
+	Desk     health.Desk
+	// Reported is told, after each check, until when the report at the Desk can be believed.
+	Reported func(until time.Time)
 	Events   cluster.Recorder
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -56,6 +60,8 @@ type watch struct {
 	board *health.Board
 	// inherited is nil until it has been read.
 	inherited map[string]string
+	// answered is the request that the last report answered.
+	answered string
 
 	mu      sync.Mutex
 	volumes []volume
@@ -71,6 +77,9 @@ type volume struct {
 
 	findings  []health.Finding
 	unchecked bool
+	// usage is the latest, and reported is what the Desk was given.
+	usage    *health.Usage
+	reported health.VolumeReport
 }
 
 // Run checks the node's volumes until ctx ends.
@@ -79,9 +88,10 @@ func Run(ctx context.Context, config Config) {
 	if config.Metrics != nil {
 		config.Metrics.MustRegister(w)
 	}
-	for pause.For(ctx, config.Interval) == nil {
-		if err := w.check(ctx); err != nil && ctx.Err() == nil {
-			w.Logger.Warn("the volumes' health could not be checked", "error", err)
+	// A plugin is not ready until it has reported, so that first check does not wait.
+	for first := config.Desk != nil; first || health.AwaitTurn(ctx, config.Desk, config.Interval) == nil; first = false {
+		if err := w.checkAndReport(ctx); err != nil && ctx.Err() == nil {
+			w.Logger.Warn("the volumes' health could not be checked or reported", "error", err)
 		}
 	}
 }
@@ -139,6 +149,9 @@ func (w *watch) checkVolume(ctx context.Context, survey Survey, v *volume) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	findings, err := survey.Check(ctx, v.VolumeID, v.Path)
+	if v.usage = nil; err == nil {
+		v.usage = usageOf(survey.Stats(ctx, v.VolumeID, v.Path))
+	}
 	switch {
 	case survey.Busy(v.VolumeID):
 	case err != nil:

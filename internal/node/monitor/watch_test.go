@@ -2,8 +2,10 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 	"testing"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/staging"
 	"github.com/azdisk/azdisk-csi/internal/node/tuning"
 	"github.com/azdisk/azdisk-csi/internal/reason"
@@ -30,6 +33,7 @@ type fakeNode struct {
 	broken, busy, hung, removed bool
 	events                      []string
 	recordReads                 int
+	used                        int64
 }
 
 func (n *fakeNode) locked(do func()) {
@@ -144,5 +148,66 @@ func TestLimitsAreExportedAndRarelyReadAgain(t *testing.T) {
 				t.Errorf("the volume's record was read %d times, want 2", n.recordReads)
 			}
 		})
+	})
+}
+
+func (n *fakeNode) Stats(context.Context, string, string) (stats node.Stats, _ error) {
+	n.locked(func() { stats.Bytes = node.Usage{Used: n.used, Available: 1000 - n.used} })
+	return stats, nil
+}
+
+// fakeDesk counts the reports that differ from the one before.
+type fakeDesk struct {
+	*fakeNode
+	asked   chan struct{}
+	request string
+	refuses bool
+	report  health.Report
+	writes  int
+	until   time.Time
+}
+
+func (d *fakeDesk) Asked() <-chan struct{} { return d.asked }
+
+func (d *fakeDesk) Request() (request string) {
+	d.locked(func() { request = d.request })
+	return request
+}
+
+func (d *fakeDesk) Post(_ context.Context, report health.Report) (err error) {
+	d.locked(func() {
+		if same := reflect.DeepEqual(report, d.report); !same && d.refuses {
+			err = errors.New("forbidden")
+		} else if !same {
+			d.report, d.writes = report, d.writes+1
+		}
+	})
+	return err
+}
+
+func TestTheReportIsStateAndIsBelievedOnlyWhileItIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := &fakeDesk{fakeNode: &fakeNode{t: t, used: 101}, asked: make(chan struct{})}
+		go Run(t.Context(), Config{
+			Interval: interval, Survey: func() (Survey, error) { return d.fakeNode, nil }, VMLimits: func(context.Context) tuning.Limits { return tuning.Limits{} },
+			Desk: d, Reported: func(until time.Time) { d.locked(func() { d.until = until }) }, Logger: slog.New(slog.DiscardHandler),
+		})
+		after := func(change func(), wait time.Duration, want string) {
+			t.Helper()
+			d.locked(change)
+			time.Sleep(wait + time.Millisecond)
+			d.locked(func() {
+				v := d.report.Volumes[0]
+				if got := fmt.Sprint(d.writes, " ", v.Usage.UsedBytes, " ", len(v.Troubles), " ", d.report.Answers, " ", time.Now().Before(d.until)); got != want {
+					t.Fatalf("writes, bytes, troubles, answer and belief are %q, want %q", got, want)
+				}
+			})
+		}
+		after(func() {}, 0, "1 101 0  true")
+		after(func() { d.used = 109 }, time.Hour, "1 101 0  true")
+		after(func() { d.request = "one"; go func() { d.asked <- struct{}{} }() }, time.Second, "2 109 0 one true")
+		after(func() { d.used = 500 }, interval, "3 500 0 one true")
+		after(func() { d.broken, d.refuses = true, true }, interval, "3 500 0 one false")
+		after(func() { d.refuses = false }, time.Hour, "4 500 1 one true")
 	})
 }

@@ -51,20 +51,36 @@ func (s *Stager) Stats(ctx context.Context, volumeID, path string) (node.Stats, 
 		if err != nil {
 			return node.Stats{}, err
 		}
-		if m.raw {
-			size, err := m.source.Size()
-			return node.Stats{Raw: true, Bytes: node.Usage{Total: size}}, err
-		}
-		var fs unix.Statfs_t
-		if err := unix.Statfs(m.Path, &fs); err != nil {
-			return node.Stats{}, fmt.Errorf("measure %s: %w", m.Path, err)
-		}
-		block := fs.Bsize
-		return node.Stats{
-			Bytes:  node.Usage{Total: int64(fs.Blocks) * block, Used: int64(fs.Blocks-fs.Bfree) * block, Available: int64(fs.Bavail) * block},
-			Inodes: node.Usage{Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
-		}, nil
+		return measure(m)
 	})
+}
+
+// Stats is that of the Stager, from the survey's look at the mounts.
+func (h *Survey) Stats(ctx context.Context, volumeID, path string) (node.Stats, error) {
+	return sharedRead(ctx, h.stager, "usage "+identity.Key(volumeID)+path, func() (node.Stats, error) {
+		record, _ := h.stager.config.Records.Load(volumeID)
+		m, err := h.volumeMount(record, path)
+		if err != nil {
+			return node.Stats{}, err
+		}
+		return measure(m)
+	})
+}
+
+func measure(m *mounted) (node.Stats, error) {
+	if m.raw {
+		size, err := m.source.Size()
+		return node.Stats{Raw: true, Bytes: node.Usage{Total: size}}, err
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(m.Path, &fs); err != nil {
+		return node.Stats{}, fmt.Errorf("measure %s: %w", m.Path, err)
+	}
+	block := fs.Bsize
+	return node.Stats{
+		Bytes:  node.Usage{Total: int64(fs.Blocks) * block, Used: int64(fs.Blocks-fs.Bfree) * block, Available: int64(fs.Bavail) * block},
+		Inodes: node.Usage{Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
+	}, nil
 }
 
 // sharedRead runs a read that may hang on a failing disk. Callers can leave, and those who come later join it instead of piling up threads.

@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -165,6 +166,13 @@ func (s *Server) list(w http.ResponseWriter, r *http.Request, t target) *apierro
 	objects, current := s.snapshot(t, after)
 	if !continued {
 		version = strconv.Itoa(current)
+	}
+	if selector, err := labels.Parse(query.Get("labelSelector")); err == nil && !selector.Empty() {
+		objects = slices.DeleteFunc(slices.Clone(objects), func(c change) bool {
+			var object metav1.PartialObjectMetadata
+			must(json.Unmarshal(c.object, &object))
+			return !selector.Matches(labels.Set(object.Labels))
+		})
 	}
 	next := ""
 	if limit, _ := strconv.Atoi(query.Get("limit")); limit > 0 && limit < len(objects) {

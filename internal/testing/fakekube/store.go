@@ -1,6 +1,6 @@
 // Package fakekube is a small Kubernetes API for tests and benchmarks.
 //
-// It speaks JSON only, and has no authentication, validation or selectors. By
+// It speaks JSON only, and has no authentication, validation or field selectors. By
 // default it offers the least that a controller may meet: get, list and watch
 // on Nodes, VolumeAttachments and PersistentVolumes.
 package fakekube
@@ -86,6 +86,9 @@ func New(opts Options) *Server {
 	offer("storage.k8s.io", "CSINode", "csinodes", true)
 	offer("coordination.k8s.io", "Lease", "leases", true)
 	offer("", "Pod", "pods", true)
+	offer("", "Namespace", "namespaces", true)
+	offer("storage.k8s.io", "CSIDriver", "csidrivers", true)
+	offer(snapshotGroup, "VolumeSnapshot", "volumesnapshots", true)
 	offer("", "PersistentVolumeClaim", "persistentvolumeclaims", true)
 	offer("storage.k8s.io", "StorageClass", "storageclasses", true)
 	offer("storage.k8s.io", "VolumeAttributesClass", "volumeattributesclasses", true)
