@@ -21,7 +21,7 @@ func longErrorIsStored(s space) {
 	azure[any](s.t, "POST /disks/"+disk.Name+"/deny?message="+url.QueryEscape(strings.Repeat(disk.ID+" is out of reach. ", 10)))
 	defer azure[any](s.t, "DELETE /faults")
 	s.startPod("denied", "data", "")
-	s.awaitEvent("denied", "FailedAttachVolume", "(see PermissionDenied in")
+	s.awaitEvent("denied", "FailedAttachVolume", "(see LockOrPolicy in")
 }
 
 func quotaDoesNotReschedule(s space) {

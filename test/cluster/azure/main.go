@@ -176,8 +176,8 @@ func control(cloud *sim.Cloud) http.Handler {
 		return nil, cmp.Or(err, cloud.SetQuota(r.PathValue("name"), limit))
 	})
 	handle("POST /disks/{name}/deny", func(r *http.Request) (any, error) {
-		cloud.Inject(sim.Fault{Disk: r.PathValue("name"), Kinds: []sim.CallKind{sim.GetDisk}, Effect: sim.Refuse{
-			Status: http.StatusForbidden, Code: "AuthorizationFailed", Message: r.FormValue("message"),
+		cloud.Inject(sim.Fault{Disk: r.PathValue("name"), Kinds: sim.VMWrites, Effect: sim.Refuse{
+			Status: http.StatusForbidden, Code: "RequestDisallowedByPolicy", Message: r.FormValue("message"),
 		}})
 		return nil, nil
 	})
