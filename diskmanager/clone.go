@@ -63,7 +63,7 @@ func (m *Manager) finishClone(ctx context.Context, clone azure.Disk, spec Spec) 
 	}
 	// Even a direct clone may have a step, from an attempt that was bound for another zone.
 	if err == nil {
-		err = m.removeCloneStep(ctx, clone.ID, spec, m.removeStep)
+		err = m.removeCloneStep(ctx, clone.ID, spec, clone.Source.Type == azure.TypeDisk, m.removeStep)
 	}
 	if err != nil {
 		return fault.Unavailable.Errorf("the clone exists, but is not finished: %w", err)
@@ -87,12 +87,12 @@ func surelyFilled(disk azure.Disk) bool {
 
 func filled(disk azure.Disk) bool { return disk.CopyPercent == nil || *disk.CopyPercent >= 100 }
 
-func (m *Manager) removeCloneStep(ctx context.Context, clone azure.ID, spec Spec, remove stepRemoval) error {
+// removeCloneStep removes a clone's step, if it has one. A direct clone needs no right to read snapshots, and without it none was made.
+func (m *Manager) removeCloneStep(ctx context.Context, clone azure.ID, spec Spec, mayBeDirect bool, remove stepRemoval) error {
 	id := cloneStepID(clone, spec)
 	step, err := m.readSnapshot(ctx, id)
-	// A direct clone needs no right to read snapshots, and without it none was made.
 	_, begun := m.inDoubt.get(id.Key())
-	if fault.Is(err, fault.NotFound) || (fault.Is(err, fault.Denied) && !begun) {
+	if fault.Is(err, fault.NotFound) || (fault.Is(err, fault.Denied) && mayBeDirect && !begun) {
 		return nil
 	}
 	if err != nil {

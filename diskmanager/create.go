@@ -72,9 +72,15 @@ func (m *Manager) failedUnused(disk azure.Disk, spec Spec) bool {
 }
 
 func (m *Manager) createNew(ctx context.Context, id azure.ID, spec Spec) (Created, error) {
-	created, err := m.planAndPut(ctx, id, spec)
+	var created Created
+	from, err := m.readSource(ctx, spec.Source)
+	// Without the source, there is no telling whether an earlier attempt went through a snapshot.
+	wayKnown := err == nil
+	if wayKnown {
+		created, err = m.planAndPut(ctx, id, spec, from)
+	}
 	if isFinal(err) && spec.Source.Type == azure.TypeDisk {
-		if cleanupErr := m.removeCloneStep(ctx, id, spec, m.removeAtOnce); cleanupErr != nil {
+		if cleanupErr := m.removeCloneStep(ctx, id, spec, wayKnown, m.removeAtOnce); cleanupErr != nil {
 			return Created{}, fault.Unavailable.Errorf("%w; and %w", err, cleanupErr)
 		}
 	}
@@ -82,11 +88,7 @@ func (m *Manager) createNew(ctx context.Context, id azure.ID, spec Spec) (Create
 }
 
 // planAndPut tries each zone that the request allows, until one has such disks.
-func (m *Manager) planAndPut(ctx context.Context, id azure.ID, spec Spec) (Created, error) {
-	from, err := m.readSource(ctx, spec.Source)
-	if err != nil {
-		return Created{}, err
-	}
+func (m *Manager) planAndPut(ctx context.Context, id azure.ID, spec Spec, from source) (Created, error) {
 	var refused []Zone
 	for refusal := error(nil); ; {
 		wanted, err := m.plan(id, spec, from, refused)

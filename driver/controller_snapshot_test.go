@@ -314,3 +314,23 @@ func TestACloneAcrossZonesLeavesNoSnapshotWhateverFails(t *testing.T) {
 		l.same("after the source went", l.snapshotNames(), "[]")
 	})
 }
+
+func TestADeniedLookDoesNotEndACloneWhoseSnapshotMayExist(t *testing.T) {
+	for _, sourceHidden := range []bool{false, true} {
+		inDiskLab(t, func(l *diskLab) {
+			asked := askVolume("far", 10, nil).cloning(l.addDisk(sim.DiskSpec{Name: "data", Zone: "1"})).in("eastus2-2")
+			l.inject(sim.PutDisk, 1, sim.Drop{})
+			l.refused(l.tryCreate(asked), codes.Unavailable)
+			l.restart()
+			l.cloud.SetRole([]string{"*"}, []string{"*/snapshots/read"})
+			if sourceHidden {
+				l.cloud.Inject(sim.Fault{Kinds: []sim.CallKind{sim.GetDisk}, Resource: "data", Count: 1, Effect: sim.Refuse{Status: http.StatusForbidden}})
+			}
+			// After a final code, the provisioner would not come back for a claim that has been deleted.
+			l.refused(l.tryCreate(asked), codes.Unavailable)
+			l.cloud.SetRole([]string{"*"}, nil)
+			l.create(asked)
+			l.same("snapshots", l.snapshotNames(), "[]")
+		})
+	}
+}
