@@ -262,7 +262,7 @@ func TestLiveTrialAsksAndLeavesNothing(t *testing.T) {
 }
 
 func TestOperatorsOwnLogin(t *testing.T) {
-	s := healthyScene(t)
+	s := healthyScene(t).install()
 	s.expect(s.runBare("explain", "pod/db"), exitIncomplete, `run "az login"`)
 
 	signed := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "https://azure.invalid", nil))

@@ -263,7 +263,7 @@ func TestANodeIsNotBlamedForAStuckDetach(t *testing.T) {
 
 func TestOneSideOutOfReach(t *testing.T) {
 	t.Parallel()
-	s := healthyScene(t)
+	s := healthyScene(t).install()
 	fault := s.cloud.Inject(sim.Fault{Effect: sim.Refuse{Status: http.StatusForbidden}})
 	s.expect(s.run("explain", "pod/db"), exitIncomplete, "unknown", "attached at LUN 0", "could not read disks from Azure")
 	s.expect(s.run("audit"), exitIncomplete)

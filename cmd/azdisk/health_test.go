@@ -132,13 +132,13 @@ var brokenStates = []struct {
 	}},
 
 	{"a bound volume that is being deleted", "pod/db", diagnose.VolumeDeleting, `kubectl patch pv data -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`, func(in *installed) {
-		in.editVolume("data", func(v *corev1.PersistentVolume) { fakekube.Going(v) })
+		in.editVolume("data", func(v *corev1.PersistentVolume) { v.DeletionTimestamp = new(metav1.Now()) })
 	}},
 	{"a claim that is being deleted", "pod/db", diagnose.ClaimInUse, "do not stop the pod yet", func(in *installed) {
 		in.editVolume("data", func(v *corev1.PersistentVolume) {
 			v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		})
-		in.editClaim("data", func(claim *corev1.PersistentVolumeClaim) { fakekube.Going(claim) })
+		in.editClaim("data", func(claim *corev1.PersistentVolumeClaim) { claim.DeletionTimestamp = new(metav1.Now()) })
 	}},
 	{"a claim that is gone", "pod/next", diagnose.ClaimMissing, "Do not just create the claim", func(in *installed) {
 		in.release("idle", corev1.PersistentVolumeReclaimRetain)
@@ -298,8 +298,8 @@ func TestDisks(t *testing.T) {
 	in.snapshot("nightly", "data")
 	all := in.run("disks", "-A", "--sort-by", "SIZE")
 	t.Log("\n" + all.out)
-	in.expect(all, 0, "NAMESPACE CLAIM NODE ZONE TYPE SIZE USED IOPS MBPS SNAPSHOT HEALTH default data a 1 StandardSSD_LRS 10Gi 30% 500 100 5h healthy",
-		"default idle - 1 StandardSSD_LRS 10Gi - 500 100 - healthy", "pv/kept - 1 StandardSSD_LRS 10Gi - 500 100 - Released default big - 1 Premium_LRS 512Gi - 2300 150 - SizeMismatch")
+	in.expect(all, 0, "NAMESPACE CLAIM NODE ZONE TYPE SIZE USED IOPS MBPS SNAPSHOT HEALTH default data a 1 StandardSSD_LRS 10Gi 30% 120 25 5h healthy",
+		"default idle - 1 StandardSSD_LRS 10Gi - 120 25 - healthy", "pv/kept - 1 StandardSSD_LRS 10Gi - 120 25 - Released default big - 1 Premium_LRS 512Gi - 2300 150 - SizeMismatch")
 	var listed struct{ Disks []diagnose.Row }
 	in.check(json.Unmarshal([]byte(in.run("disks", "-l", "app=db", "-o", "json").out), &listed))
 	if len(listed.Disks) != 1 || listed.Disks[0].ID != in.disk("idle") || listed.Disks[0].SizeBytes != 10<<30 {

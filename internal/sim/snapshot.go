@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -170,6 +171,18 @@ func (c *Cloud) checkSnapshotCount(s, source *disk) error {
 		e.status, e.retryAfter = http.StatusTooManyRequests, time.Until(recent[0].Add(window))
 	}
 	return e
+}
+
+// RemoveSnapshot deletes a snapshot at once, as someone else might.
+func (c *Cloud) RemoveSnapshot(id string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.snapshots.get(id)
+	if s == nil {
+		return fmt.Errorf("there is no snapshot with the resource ID %q", id)
+	}
+	c.discard(&c.snapshots, s)
+	return nil
 }
 
 func (c *Cloud) deleteSnapshot(r *request) (reply, error) {

@@ -59,6 +59,8 @@ func TestCluster(t *testing.T) {
 			"a class names a secret":                 classNamesSecret,
 		})(t)
 	})
+	t.Run("explain", together(explainedFlows))
+	t.Run("explain finds the driver down", driverDownIsExplained)
 	t.Run("the leader fails in the middle of a move", leaderFailsInMidMove)
 	t.Run("a disk detached behind our back is reported and attached again", detachedDiskIsReported)
 	t.Run("disks swapped behind our back reach no pod", swappedDisksReachNoPod)

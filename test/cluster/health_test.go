@@ -5,7 +5,6 @@ package cluster
 import (
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -39,19 +38,6 @@ func awaitMetric(s space, pod, name, label string) {
 
 func pluginOn(t *testing.T, node string) string {
 	return "pod/" + system(t).get("pods", "{.items[0].metadata.name}", nodePlugins, "--field-selector=spec.nodeName="+node)
-}
-
-// wantCLI runs the azdisk command under the driver's identity, and checks what it says and whether it found a fault.
-func (s space) wantCLI(command string, healthy bool, mentions ...string) {
-	s.t.Helper()
-	dir := inLab("azure/")
-	out, err := try("", append([]string{
-		"env", "AZURE_AUTHORITY_HOST=https://127.0.0.1:8443/", "SSL_CERT_FILE=" + dir + "ca.pem", "AZURE_CREDENTIAL_FILE=" + dir + "azure.json",
-		"azdisk", "--namespace", s.name}, strings.Fields(command)...)...)
-	unwrapped := strings.Join(strings.Fields(out), " ")
-	if (err == nil) != healthy || slices.ContainsFunc(mentions, func(text string) bool { return !strings.Contains(unwrapped, text) }) {
-		s.t.Errorf("azdisk %s: want healthy=%t and %q; got %v\n%s", command, healthy, mentions, err, out)
-	}
 }
 
 // pauseAttacher freezes the active controller's attacher sidecar until resume is called or the test ends.

@@ -20,6 +20,9 @@ func nodePluginIsConfined(t *testing.T) {
 	patch := func(node, patch string) []string {
 		return []string{"", "patch", "node", node, "--type=merge", "--patch=" + patch}
 	}
+	annotate := func(node, key string) []string {
+		return []string{"", "patch", "csinode", node, "--type=merge", `--patch={"metadata":{"annotations":{"` + key + `":"{}"}}}`}
+	}
 	const startupTaint = "disk.csi.azure.com/agent-not-ready"
 	for name, c := range map[string]struct {
 		inputAndArgs []string
@@ -30,6 +33,9 @@ func nodePluginIsConfined(t *testing.T) {
 		"a label":                    {patch(own, `{"metadata":{"labels":{"secrets":"here"}}}`), "only remove its startup taint"},
 		"a cordon":                   {patch(own, `{"spec":{"unschedulable":true}}`), "only remove its startup taint"},
 		"a new taint":                {patch(own, `{"spec":{"taints":[{"key":"`+startupTaint+`","effect":"NoExecute"}]}}`), "only remove its startup taint"},
+		"its own report":             {annotate(own, "disk.csi.azure.com/report"), ""},
+		"another's report":           {annotate(other, "disk.csi.azure.com/report"), "only its own report"},
+		"another annotation":         {annotate(own, "example.com/any"), "only its own report"},
 		"an event about itself":      {event(own, "Node", own), ""},
 		"an event about another":     {event(own, "Node", other), "only events from its own node"},
 		"an event in another's name": {event(other, "PersistentVolume", "any"), "only events from its own node"},

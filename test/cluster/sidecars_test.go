@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
 )
 
 // limit lowers a quota until the test ends. No two flows use the same one.
@@ -44,6 +46,7 @@ func growthCanBeLowered(s space) {
 	}
 	ask("100Gi")
 	s.awaitEvent("data", "VolumeResizeFailed", "(see QuotaExceeded in")
+	s.awaitCause(claim, diagnose.QuotaExceeded)
 	ask("8Gi")
 	await(s.t, "the disk's size", 8, func() int { return s.disk("data").SizeGiB })
 }
@@ -54,8 +57,10 @@ func changeCanBeWithdrawn(s space) {
 	s.applyText(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttributesClass, metadata: {name: cheap}, driverName: disk.csi.azure.com, parameters: {skuName: Standard_LRS}}`)
 	s.kubectl("patch", claim, `--patch={"spec":{"volumeAttributesClassName":"cheap"}}`)
 	s.await(claim, "{.status.modifyVolumeStatus.status}", "Infeasible")
+	s.awaitCause(claim, diagnose.QuotaExceeded)
 	s.kubectl("patch", claim, `--patch={"spec":{"volumeAttributesClassName":null}}`)
 	s.awaitEvent("data", "VolumeModifyCanceled", "")
+	s.awaitHealthy(claim)
 }
 
 func snapshotCanBeDeleted(s space) {
@@ -65,7 +70,9 @@ func snapshotCanBeDeleted(s space) {
 	await(s.t, "the snapshot's error", true, func() bool {
 		return strings.Contains(s.get("volumesnapshot/refused", "{.status.error.message}"), "(see QuotaExceeded in")
 	})
+	s.awaitCause("pvc/data", diagnose.QuotaExceeded)
 	s.kubectl("delete", "volumesnapshot/refused")
+	s.awaitHealthy("pvc/data")
 }
 
 // nodeIDIsListedAsGiven respells a node's ID, as a plugin does that takes it from a VM's name.

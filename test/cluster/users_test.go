@@ -36,6 +36,7 @@ func twoVolumesNameOneDisk(s space) {
 	s.kubectl("delete", "pod/twin")
 	await(s.t, "the twin's attachment", "", func() string { return s.attachmentOf("twin") })
 	s.assertStillWrites()
+	s.wantCLI("explain pod/"+journal, false, "DiskNamedTwice")
 
 	// The retained twin now holds up the deletion of the disk.
 	exists := func() bool {
@@ -43,6 +44,7 @@ func twoVolumesNameOneDisk(s space) {
 	}
 	s.kubectl("delete", "statefulset/journal", "pvc/"+journalClaim)
 	space{s.t, "default"}.awaitEvent(disk.Name, "VolumeFailedDelete", `PersistentVolume "twin"`)
+	s.wantCLI("explain pv/"+disk.Name, false, `"twin"`)
 	if !exists() {
 		s.t.Fatal("the disk was deleted under its second volume")
 	}

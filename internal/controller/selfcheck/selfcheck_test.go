@@ -59,6 +59,6 @@ func TestTheReportFollowsAzureAndCostsNothingAtRest(t *testing.T) {
 		_ = client.Probe(ctx, home) // Any work of the controller's.
 		desk = after(2*interval, "one", reason.AzureUnreachable)
 		link.Server.Delete(&desk)
-		after(2*interval, "one", reason.AzureUnreachable)
+		after(3*interval, "", reason.AzureUnreachable) // The request went with the desk.
 	})
 }

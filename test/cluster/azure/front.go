@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/client-go/util/cert"
@@ -42,6 +43,17 @@ type front struct {
 
 	mu        sync.Mutex
 	principal sim.Principal
+	distrusts atomic.Bool
+}
+
+// trust adds or removes the identity's federated credential.
+func (f *front) trust(federated bool) {
+	f.distrusts.Store(!federated)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.principal.FederatedTokens = nil
+	f.cloud.SetPrincipal(f.principal)
+	f.cloud.RevokeTokens()
 }
 
 func startFront(cloud *sim.Cloud, principal sim.Principal, kubeconfig string) (*front, error) {
@@ -68,7 +80,7 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if strings.HasSuffix(r.URL.Path, "/token") {
 		body, _ := io.ReadAll(r.Body) // The simulator refuses a form that is cut short.
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		if form, err := url.ParseQuery(string(body)); err == nil && f.isFederated(form.Get("client_assertion")) {
+		if form, err := url.ParseQuery(string(body)); err == nil && !f.distrusts.Load() && f.isFederated(form.Get("client_assertion")) {
 			f.mu.Lock()
 			f.principal.FederatedTokens = append(slices.Clone(f.principal.FederatedTokens), form.Get("client_assertion"))
 			f.cloud.SetPrincipal(f.principal)

@@ -39,15 +39,15 @@ func main() {
 	role := flag.String("role", "", "a role definition; without one, everything is allowed")
 	throttle := flag.Bool("throttle", true, "enforce Azure's request budgets")
 	flag.Parse()
-	cloud, err := start(*dir, *role, *podProxy)
+	front, err := start(*dir, *role, *podProxy)
 	if err == nil {
-		cloud.SetThrottling(*throttle)
-		err = http.ListenAndServe(controlAddress, control(cloud))
+		front.cloud.SetThrottling(*throttle)
+		err = http.ListenAndServe(controlAddress, control(front.cloud, front))
 	}
 	log.Fatal(err)
 }
 
-func start(dir, roleFile, podProxy string) (*sim.Cloud, error) {
+func start(dir, roleFile, podProxy string) (*front, error) {
 	cloud := sim.New(sim.Options{Timing: sim.TypicalTiming(), DataDir: dir})
 	var role struct{ Actions, NotActions []string }
 	if roleFile != "" {
@@ -92,7 +92,7 @@ func start(dir, roleFile, podProxy string) (*sim.Cloud, error) {
 			return nil, err
 		}
 	}
-	return cloud, writeJSON(filepath.Join(dir, "nodes.json"), cloud.Nodes())
+	return front, writeJSON(filepath.Join(dir, "nodes.json"), cloud.Nodes())
 }
 
 type object = map[string]any
@@ -122,7 +122,7 @@ func writeJSON(file string, value any) error {
 	return os.WriteFile(file, content, 0o644)
 }
 
-func control(cloud *sim.Cloud) http.Handler {
+func control(cloud *sim.Cloud, front *front) http.Handler {
 	mux := http.NewServeMux()
 	handle := func(pattern string, do func(*http.Request) (any, error)) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -146,6 +146,18 @@ func control(cloud *sim.Cloud) http.Handler {
 	})
 	handle("DELETE /disks/{name}", func(r *http.Request) (any, error) {
 		return nil, cloud.RemoveDisk(sim.DiskID(r.PathValue("name")))
+	})
+	handle("PATCH /disks/{name}", func(r *http.Request) (any, error) {
+		gib, err := strconv.Atoi(r.FormValue("gib"))
+		if err == nil {
+			err = cloud.ResizeDisk(sim.DiskID(r.PathValue("name")), gib)
+		}
+		return nil, err
+	})
+	handle("DELETE /snapshots", func(r *http.Request) (any, error) { return nil, cloud.RemoveSnapshot(r.FormValue("id")) })
+	handle("POST /trust", func(r *http.Request) (any, error) {
+		front.trust(r.FormValue("federated") == "true")
+		return nil, nil
 	})
 	handle("POST /disks/{name}/attach", func(r *http.Request) (any, error) {
 		lun, err := strconv.Atoi(cmp.Or(r.FormValue("lun"), "-1"))
