@@ -14,6 +14,8 @@ unified_cgroups() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }
 
 join_cgroup() {
 	echo "$1" >>"$state/cgroups"
+	# After a real boot the old pods' cgroups are gone too. The kubelet would spend seconds on each before it registers.
+	[[ ! -d $1 ]] || find "$1" -depth -type d -exec rmdir {} +
 	mkdir -p "$1"
 	[[ $1 != /sys/fs/cgroup/cpuset/* ]] || cp "$1"/../cpuset.{cpus,mems} "$1/"
 	echo $$ >"$1/cgroup.procs"
