@@ -17,7 +17,7 @@ lab-tests: lab-images
 	$(GO) test -c -tags e2e -o bin/lab/e2e ./test/cluster
 
 e2e: lab-tests ## Test the image and the chart on real Kubernetes; FLOWS=regexp narrows it
-	$(LAB)/lab.sh with $(E2E) -test.run 'TestCluster/$(FLOWS)'
+	$(LAB)/lab.sh with $(E2E) -test.run 'TestCluster/($(FLOWS))'
 
 FROM ?= f3ec246
 e2e-upgrade: lab-tests ## Upgrade from the release FROM, under a busy PostgreSQL
