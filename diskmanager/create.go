@@ -73,6 +73,7 @@ func (m *Manager) failedUnused(disk azure.Disk, spec Spec) bool {
 
 func (m *Manager) createNew(ctx context.Context, id azure.ID, spec Spec) (Created, error) {
 	var created Created
+	spec.Tags = withOrigin(mergeTags(ownershipTags(id, spec.Name), spec.Tags), m.completeOrigin(ctx, spec.Origin, spec.Tags), id)
 	from, err := m.readSource(ctx, spec.Source)
 	// Without the source, there is no telling whether an earlier attempt went through a snapshot.
 	wayKnown := err == nil
@@ -161,7 +162,11 @@ func (m *Manager) removeFailed(ctx context.Context, id azure.ID) error {
 // resume answers a retry with the disk that exists, if it is this request's.
 func (m *Manager) resume(ctx context.Context, disk azure.Disk, spec Spec) (Created, error) {
 	id := disk.ID
+	_, marked := tags.MarkOf(disk.Tags)
 	if !madeFor(id, disk.Tags, spec.Name) {
+		if marked {
+			return Created{}, inBin(id)
+		}
 		owner, _ := tags.Find(disk.Tags, tags.VolumeName)
 		return Created{}, fault.Conflict.Errorf("disk %s already exists and belongs to %s; choose another diskName, or use that disk as a static volume",
 			id, cmp.Or(owner, "someone else"))
@@ -182,6 +187,12 @@ func (m *Manager) resume(ctx context.Context, disk azure.Disk, spec Spec) (Creat
 			return Created{}, fault.Unavailable.Errorf("disk %s is in a failed state; delete it if it holds no data: %w", id, err)
 		}
 		disk.ID = id
+	}
+	// The provisioner deletes a disk whose PersistentVolume it could not store, and then asks for it again.
+	if marked {
+		if err := m.retag(ctx, diskItem(disk), unmarked(disk.Tags)); err != nil {
+			return Created{}, fault.Unavailable.Errorf("taking disk %s out of the recycle bin: %w", id.Name, err)
+		}
 	}
 	created := Created{Disk: disk}
 	if spec.Source.Type == azure.TypeDisk {

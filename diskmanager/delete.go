@@ -10,13 +10,16 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/reason"
 )
 
-// Delete removes a disk that nothing else counts on. An absent disk is no error.
+// Delete removes a disk that nothing else counts on, or puts it in the recycle bin. An absent disk is no error.
 func (m *Manager) Delete(ctx context.Context, id azure.ID) error {
 	_, err := change(ctx, m, id, "deletion", nil, func(ctx context.Context) (struct{}, error) {
-		checked := azure.WithRecheck(ctx, func(ctx context.Context) error { return m.prepareDelete(ctx, id) })
-		err := m.prepareDelete(ctx, id)
+		checked := azure.WithRecheck(ctx, func(ctx context.Context) error {
+			_, err := m.prepareDelete(ctx, id)
+			return err
+		})
+		kept, err := m.prepareDelete(ctx, id)
 		switch {
-		case fault.Is(err, fault.NotFound):
+		case fault.Is(err, fault.NotFound) || (kept && err == nil):
 			return struct{}{}, nil
 		case err != nil:
 			return struct{}{}, fmt.Errorf("disk %s cannot be deleted yet: %w", id.Name, err)
@@ -26,19 +29,24 @@ func (m *Manager) Delete(ctx context.Context, id azure.ID) error {
 	return err
 }
 
-// prepareDelete is nil if the disk may go. Only the disk's own absence is fault.NotFound.
-func (m *Manager) prepareDelete(ctx context.Context, id azure.ID) error {
+// prepareDelete is nil if the disk may go, or has been kept. Only the disk's own absence is fault.NotFound.
+func (m *Manager) prepareDelete(ctx context.Context, id azure.ID) (kept bool, _ error) {
 	disk, err := m.Disk(ctx, id)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if err := m.checkNoVolumeNames(ctx, disk); err != nil {
-		return err
+		return false, err
+	}
+	if m.mayKeep(disk.Tags) {
+		if kept, err := m.recycle(ctx, id); kept || err != nil {
+			return kept, err
+		}
 	}
 	if err := m.removeStepOf(ctx, disk); err != nil {
-		return err
+		return false, err
 	}
-	return m.checkNoSnapshotReads(ctx, disk)
+	return false, m.checkNoSnapshotReads(ctx, disk)
 }
 
 // explainDelete reads the disk after a refusal, to name what holds it.

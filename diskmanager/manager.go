@@ -31,6 +31,8 @@ type Options struct {
 	WaitForSnapshots bool
 	// QuietConversions turns off the events and the label that follow a SKU conversion.
 	QuietConversions bool
+	// KeepDeletedFor is the recycle bin's period for whatever has none of its own.
+	KeepDeletedFor Period
 }
 
 // Config is what a Manager is made from.
@@ -47,6 +49,7 @@ type Config struct {
 
 	// The rest may be nil.
 	Users    cluster.Users
+	Registry cluster.Registry
 	Labels   Labels
 	Recorder cluster.Recorder
 	Logger   *slog.Logger
@@ -71,6 +74,8 @@ type Manager struct {
 	spentSteps memory[azure.Snapshot]
 	// groups holds the resource groups that this process has created something in, as IDs with no name.
 	groups memory[azure.ID]
+
+	purgeBy deadline
 
 	// These are lists of a group, by its key.
 	unfinishedSnapshots inflight.Fresh[[]azure.Snapshot]

@@ -109,7 +109,7 @@ func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotS
 		return Snapshot{}, err
 	}
 	wanted := snapshotOf(disk, id, !spec.Full)
-	wanted.Tags, wanted.InstantAccessMinutes = spec.tagsFor(id), spec.InstantAccessMinutes
+	wanted.Tags, wanted.InstantAccessMinutes = withOrigin(spec.tagsFor(id), m.snapshotOrigin(ctx, disk.Tags), id), spec.InstantAccessMinutes
 	travels := spec.Region != "" && spec.Region != disk.Location
 	if travels && spec.Full {
 		return Snapshot{}, fault.Invalid.Errorf("location is %s and the disk is in %s; only an incremental snapshot can go to another region", spec.Region, disk.Location)
@@ -161,6 +161,9 @@ func (m *Manager) resumeSnapshot(ctx context.Context, existing azure.Snapshot, s
 	case (spec.Region != "" && spec.Region != existing.Location) || spec.Full == existing.Incremental:
 		return Snapshot{}, fault.Conflict.Errorf("snapshot %s already exists, but with location %s and incremental %t", id.Name, existing.Location, existing.Incremental)
 	}
+	if _, marked := tags.MarkOf(existing.Tags); marked {
+		return Snapshot{}, inBin(id)
+	}
 	m.inDoubt.forget(id.Key())
 	if err := failureOf(existing); err != nil {
 		return Snapshot{}, err
@@ -202,7 +205,8 @@ func (s Snapshot) Complete() bool { return s.Ready && copied(s.stored) }
 // Stored is the snapshot as Azure has it. Before a copy to another region has begun, that is its local half.
 func (s Snapshot) Stored() azure.Snapshot { return s.stored }
 
-// DeleteSnapshot removes a snapshot that nothing else counts on, and the local half of an unfinished copy. An absent snapshot is no error.
+// DeleteSnapshot removes a snapshot that nothing else counts on, and the local half of an unfinished copy, or puts it in the recycle bin.
+// An absent snapshot is no error.
 func (m *Manager) DeleteSnapshot(ctx context.Context, id azure.ID) error {
 	ctx = azure.WithPriority(ctx, azure.Background)
 	check := func(ctx context.Context) error {
@@ -216,6 +220,14 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, id azure.ID) error {
 		checked := azure.WithRecheck(ctx, check)
 		if err := check(ctx); err != nil {
 			return struct{}{}, fmt.Errorf("snapshot %s cannot be deleted yet: %w", id.Name, err)
+		}
+		stored, err := m.readSnapshot(ctx, id)
+		kept := false
+		if err == nil && m.mayKeep(stored.Tags) {
+			kept, err = m.recycle(ctx, id)
+		}
+		if kept || (err != nil && !fault.Is(err, fault.NotFound)) {
+			return struct{}{}, err
 		}
 		return struct{}{}, m.removeBothHalves(checked, id)
 	})

@@ -43,7 +43,7 @@ func (m *Manager) copyToRegion(ctx context.Context, local azure.Snapshot, id azu
 	if !copied(local) {
 		return awaitingCopy(local, id), failureOf(local)
 	}
-	wanted := azure.Snapshot{ID: id, Source: local.ID, FromOtherRegion: true, Location: spec.Region, Incremental: true, Tags: spec.tagsFor(id)}
+	wanted := azure.Snapshot{ID: id, Source: local.ID, FromOtherRegion: true, Location: spec.Region, Incremental: true, Tags: withOrigin(spec.tagsFor(id), m.snapshotOrigin(ctx, local.Tags), id)}
 	var err error
 	if wanted.Protection, err = m.inherit(spec.Protection, local.Protection, true); err != nil {
 		return Snapshot{}, err

@@ -2,6 +2,7 @@ package diskmanager
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
@@ -30,6 +31,21 @@ type Spec struct {
 	WriteAccelerator  bool
 	azure.Protection
 	Tags map[string]string
+	// Origin is what the request says of the volume's use.
+	Origin tags.Origin
+}
+
+// Rehearse returns the disk that Create would ask Azure for, or Create's refusal. It only reads.
+func (m *Manager) Rehearse(ctx context.Context, spec Spec) (azure.Disk, error) {
+	id, err := m.complete(&spec)
+	if err != nil {
+		return azure.Disk{}, err
+	}
+	from, err := m.readSource(ctx, spec.Source)
+	if err != nil {
+		return azure.Disk{}, err
+	}
+	return m.plan(id, spec, from, nil)
 }
 
 // complete fills in the defaults and refuses what cannot work, without asking Azure.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
@@ -34,7 +35,10 @@ func (c *Controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequ
 		return nil, err
 	}
 	spec := class.Spec
-	spec.Name = req.GetName()
+	spec.Name, spec.Origin = req.GetName(), tags.Origin{VolumeMode: "Block"}
+	if mount := capabilities[0].GetMount(); mount != nil {
+		spec.Origin = tags.Origin{VolumeMode: "Filesystem", FSType: fsTypeOf(class.asGiven(), mount)}
+	}
 	spec.Placement.Preferred = c.zonesOf(req.GetAccessibilityRequirements().GetPreferred())
 	spec.Placement.Requisite = c.zonesOf(req.GetAccessibilityRequirements().GetRequisite())
 	if spec.Capacity, err = capacityOf(req.GetCapacityRange()); err != nil {

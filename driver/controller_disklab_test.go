@@ -199,7 +199,7 @@ func blockAccess(mode csi.VolumeCapability_AccessMode_Mode) *csi.VolumeCapabilit
 func (v volumeAsked) in(zones ...string) volumeAsked {
 	var topologies []*csi.Topology
 	for _, zone := range zones {
-		topologies = append(topologies, &csi.Topology{Segments: map[string]string{zoneKey("disk.csi.azure.com"): zone}})
+		topologies = append(topologies, &csi.Topology{Segments: map[string]string{ZoneKey("disk.csi.azure.com"): zone}})
 	}
 	v.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: topologies, Preferred: topologies}
 	return v
@@ -231,7 +231,7 @@ func (l *diskLab) create(asked volumeAsked) *csi.Volume {
 func zonesOfVolume(volume *csi.Volume) string {
 	var zones []string
 	for _, topology := range volume.GetAccessibleTopology() {
-		zones = append(zones, topology.GetSegments()[zoneKey("disk.csi.azure.com")])
+		zones = append(zones, topology.GetSegments()[ZoneKey("disk.csi.azure.com")])
 	}
 	return fmt.Sprintf("%q", zones)
 }

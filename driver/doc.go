@@ -10,6 +10,6 @@ const DefaultName = "disk.csi.azure.com"
 // wellKnownZoneKey is the label that Kubernetes itself uses for a node's zone.
 const wellKnownZoneKey = "topology.kubernetes.io/zone"
 
-// zoneKey is the driver's own topology key. Existing volumes carry it in their
+// ZoneKey is the driver's own topology key. Existing volumes carry it in their
 // node affinity, so every node reports it, with an empty value if it has no zone.
-func zoneKey(driverName string) string { return "topology." + driverName + "/zone" }
+func ZoneKey(driverName string) string { return "topology." + driverName + "/zone" }

@@ -38,7 +38,7 @@ func (n *Node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi
 	if err != nil {
 		return nil, err
 	}
-	segments := map[string]string{zoneKey(n.DriverName): info.Zone}
+	segments := map[string]string{ZoneKey(n.DriverName): info.Zone}
 	if info.Zone != "" {
 		segments[wellKnownZoneKey] = info.Zone
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/spelling"
@@ -173,6 +174,12 @@ func readNetworkPolicy(into *azure.NetworkAccess, value string) (string, error) 
 
 func readPublicAccess(into *azure.NetworkAccess, value string) (string, error) {
 	return readChoice(&into.Public, value, "Enabled", "Disabled")
+}
+
+func readPeriod[P any](_ *P, value string) (string, error) {
+	var period diskmanager.Period
+	err := period.Set(value)
+	return period.String(), err
 }
 
 // keep accepts any value, which is read later or not at all.

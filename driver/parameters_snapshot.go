@@ -37,6 +37,7 @@ var snapshotParameters = []parameter[snapshotClass]{
 	{name: "diskAccessID", read: func(c *snapshotClass, v string) (string, error) { return readResourceID(&c.Network.DiskAccessID, v) }},
 	{name: "diskEncryptionSetID", read: func(c *snapshotClass, v string) (string, error) { return readResourceID(&c.Encryption.SetID, v) }},
 	{name: "diskEncryptionType", read: func(c *snapshotClass, v string) (string, error) { return readEncryptionType(&c.Encryption, v) }},
+	{name: keyKeepDeletedFor, read: readPeriod[snapshotClass]},
 	{name: "userAgent", read: func(c *snapshotClass, v string) (string, error) { return readText(&c.userAgent, v) }},
 }
 
@@ -50,7 +51,7 @@ func parseSnapshotClass(parameters map[string]string) (*snapshotClass, error) {
 		return nil, fault.Invalid.Errorf("parameter tags uses %.80q, but a snapshot's tags take no template", found)
 	}
 	tags, err := parseTags(given.value(keyTags), given.value(keyTagDelimiter))
-	class.Tags = given.metadataTags(snapshotMetadata)
+	class.Tags = given.ownTags(snapshotMetadata)
 	overlayTags(class.Tags, tags)
 	return class, err
 }

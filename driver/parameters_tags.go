@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	keyTags         = "tags"
-	keyTagDelimiter = "tagValueDelimiter"
-	keyPVName       = sidecarPrefix + "pv/name"
+	keyTags           = "tags"
+	keyTagDelimiter   = "tagValueDelimiter"
+	keyKeepDeletedFor = "keepDeletedFor"
+	keyPVName         = sidecarPrefix + "pv/name"
 )
 
 // metadata is a fact that a sidecar sends, with the tag and template that it fills.
@@ -28,14 +29,15 @@ var (
 		{sidecarPrefix + "pvc/namespace", tags.ClaimNamespace, "${pvc.metadata.namespace}"},
 	}
 	snapshotMetadata = []metadata{
-		{key: sidecarPrefix + "volumesnapshot/name", tag: "kubernetes.io-created-for-snapshot-name"},
-		{key: sidecarPrefix + "volumesnapshot/namespace", tag: "kubernetes.io-created-for-snapshot-namespace"},
+		{key: sidecarPrefix + "volumesnapshot/name", tag: tags.SnapshotName},
+		{key: sidecarPrefix + "volumesnapshot/namespace", tag: tags.SnapshotNamespace},
 	}
 )
 
-func (s settings) metadataTags(facts []metadata) map[string]string {
+// ownTags are those that the driver makes of parameters.
+func (s settings) ownTags(facts []metadata) map[string]string {
 	tagSet := map[string]string{}
-	for _, fact := range facts {
+	for _, fact := range append(slices.Clone(facts), metadata{key: keyKeepDeletedFor, tag: tags.KeepDeletedFor}) {
 		if value := s.value(fact.key); value != "" {
 			tagSet[fact.tag] = value
 		}

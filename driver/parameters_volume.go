@@ -79,6 +79,7 @@ var volumeParameters = []parameter[volumeClass]{
 	{name: "networkAccessPolicy", read: func(c *volumeClass, v string) (string, error) { return readNetworkPolicy(&c.Network, v) }},
 	{name: "publicNetworkAccess", read: func(c *volumeClass, v string) (string, error) { return readPublicAccess(&c.Network, v) }},
 	{name: "diskAccessID", read: func(c *volumeClass, v string) (string, error) { return readResourceID(&c.Network.DiskAccessID, v) }},
+	{name: keyKeepDeletedFor, read: readPeriod[volumeClass]},
 	{name: "userAgent", read: func(c *volumeClass, v string) (string, error) { return readText(&c.userAgent, v) }},
 
 	// Existing classes have these, and they have nothing to act on.
@@ -102,7 +103,7 @@ func parseVolumeClass(parameters, mutable map[string]string) (*volumeClass, erro
 	}
 	given := maps.Clone(base)
 	maps.Copy(given, over)
-	class.given, class.Tags = given, given.metadataTags(volumeMetadata)
+	class.given, class.Tags = given, given.ownTags(volumeMetadata)
 	// The two lists add up, as they would if the second were applied later.
 	if err := given.addVolumeTags(class.Tags, base.value(keyTags), cmp.Or(base.value(keyTagDelimiter), over.value(keyTagDelimiter))); err != nil {
 		return nil, err
@@ -112,6 +113,15 @@ func parseVolumeClass(parameters, mutable map[string]string) (*volumeClass, erro
 	}
 	class.DiskName, err = given.expand(parameterDiskName, given.value(parameterDiskName))
 	return class, err
+}
+
+// SpecOf reads a StorageClass, and a VolumeAttributesClass over it, as CreateVolume would.
+func SpecOf(parameters, mutable map[string]string) (diskmanager.Spec, error) {
+	class, err := parseVolumeClass(parameters, mutable)
+	if err != nil {
+		return diskmanager.Spec{}, err
+	}
+	return class.Spec, nil
 }
 
 // parseChange reads the parameters of ControllerModifyVolume. fixed holds those that cannot change, which the disk must have already.

@@ -15,9 +15,9 @@ import (
 func (c *Controller) zonesOf(topologies []*csi.Topology) []diskmanager.Zone {
 	zones := make([]diskmanager.Zone, len(topologies))
 	for i, topology := range topologies {
-		for _, key := range []string{wellKnownZoneKey, zoneKey(c.config.DriverName)} {
+		for _, key := range []string{wellKnownZoneKey, ZoneKey(c.config.DriverName)} {
 			label, _ := lookup(topology.GetSegments(), key)
-			if zone, ok := parseZone(label); ok {
+			if zone, ok := ParseZone(label); ok {
 				zones[i] = zone
 				break
 			}
@@ -26,8 +26,8 @@ func (c *Controller) zonesOf(topologies []*csi.Topology) []diskmanager.Zone {
 	return zones
 }
 
-// parseZone reads "eastus2-1". A bare number is a fault domain, not a zone.
-func parseZone(label string) (diskmanager.Zone, bool) {
+// ParseZone reads "eastus2-1". A bare number is a fault domain, not a zone.
+func ParseZone(label string) (diskmanager.Zone, bool) {
 	label = azure.NormalLocation(label)
 	at := strings.LastIndexByte(label, '-')
 	number := label[at+1:]
@@ -37,25 +37,27 @@ func parseZone(label string) (diskmanager.Zone, bool) {
 	return diskmanager.Zone{Region: label[:at], Number: number}, true
 }
 
-// topologyOf lists where a disk can be attached. seen are zones known to exist.
-func (c *Controller) topologyOf(disk azure.Disk, seen []diskmanager.Zone) []*csi.Topology {
-	labels := []string{diskmanager.ZoneOf(disk).String()}
-	if diskmanager.SKU(disk.SKU).ZoneRedundant() {
-		// A volume's topology is fixed for life, so it names the zones that a region may yet get.
-		reachable := map[string]bool{}
-		for _, number := range []string{"1", "2", "3", "4"} {
-			reachable[diskmanager.Zone{Region: disk.Location, Number: number}.String()] = true
-		}
-		for _, zone := range seen {
-			if zone.Region == disk.Location {
-				reachable[zone.String()] = true
-			}
-		}
-		labels = append(slices.Sorted(maps.Keys(reachable)), "")
+// ZonesOf returns the values of ZoneKey on the nodes that can attach a disk. seen are zones known to exist.
+func ZonesOf(disk azure.Disk, seen []diskmanager.Zone) []string {
+	if !diskmanager.SKU(disk.SKU).ZoneRedundant() {
+		return []string{diskmanager.ZoneOf(disk).String()}
 	}
-	topologies := make([]*csi.Topology, len(labels))
-	for i, label := range labels {
-		topologies[i] = &csi.Topology{Segments: map[string]string{zoneKey(c.config.DriverName): label}}
+	// A volume's topology is fixed for life, so it names the zones that a region may yet get.
+	reachable := map[string]bool{}
+	for _, number := range []string{"1", "2", "3", "4"} {
+		reachable[diskmanager.Zone{Region: disk.Location, Number: number}.String()] = true
+	}
+	for _, zone := range seen {
+		if zone.Region == disk.Location {
+			reachable[zone.String()] = true
+		}
+	}
+	return append(slices.Sorted(maps.Keys(reachable)), "")
+}
+
+func (c *Controller) topologyOf(disk azure.Disk, seen []diskmanager.Zone) (topologies []*csi.Topology) {
+	for _, label := range ZonesOf(disk, seen) {
+		topologies = append(topologies, &csi.Topology{Segments: map[string]string{ZoneKey(c.config.DriverName): label}})
 	}
 	return topologies
 }

@@ -158,6 +158,7 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 		watcher := p.kube.Watch(ctx)
 		p.controllerMetrics.MustRegister(selfcheck.NodesWithVolumes{View: watcher})
 		parts.Cluster, parts.Users, parts.Placements, parts.Labels, parts.Events = watcher, watcher, watcher, p.kube, p.kube.Recorder(ctx, "")
+		parts.Registry = p.kube.Registry(p.leaseNamespace)
 		if fencer = p.newFencer(client, watcher, parts.Events); fencer != nil {
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)
 		}
@@ -166,7 +167,7 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 	if fencer != nil {
 		fencer.Members = controller.Membership
 	}
-	loops = append(loops, controller.Disks.SweepSteps)
+	loops = append(loops, controller.Disks.SweepSteps, controller.Disks.SweepBin)
 	if p.kube != nil && p.watch.interval > 0 {
 		loops = append(loops, func(ctx context.Context) { controller.Health.Run(ctx, p.watch.interval) })
 	}

@@ -109,8 +109,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `Explain, audit and repair a cluster's Azure disks.
 
 It reads Kubernetes as kubectl does, and Azure with your "az login" or the
-driver's cloud configuration. Only "repair" and "preflight --live" change
-anything that matters, and both ask first.
+driver's cloud configuration. A command that changes anything shows its plan
+and asks first.
 
 Exit status: 0 all is well, 1 something was found, 2 the command could not
 run, 3 nothing was found but not everything could be checked.`,
@@ -134,7 +134,8 @@ run, 3 nothing was found but not everything could be checked.`,
 	flags.DurationVar(&a.patience, "azure-timeout", 30*time.Second, "wait for each answer")
 	a.register(root)
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
-	root.AddCommand(a.statusCommand(), a.explainCommand(), a.disksCommand(), a.nodesCommand(), a.auditCommand(), a.preflightCommand(), a.repairCommand())
+	root.AddCommand(a.statusCommand(), a.explainCommand(), a.disksCommand(), a.nodesCommand(), a.auditCommand(), a.preflightCommand(), a.repairCommand(),
+		a.undeleteCommand(), a.adoptCommand(), a.restoreCommand(), a.moveCommand(), a.purgeCommand())
 	return root
 }
 

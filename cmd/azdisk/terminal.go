@@ -89,7 +89,7 @@ func (a *app) confirm(ctx context.Context, question string) bool {
 		a.printer(a.errOut).Say("Nothing was changed. To go ahead, run this in a terminal or add --yes.")
 		return false
 	}
-	fmt.Fprintf(a.errOut, "\n%s Type yes to go ahead: ", question)
+	fmt.Fprintf(a.errOut, "\n%s ", strings.TrimSpace(question+" Type yes to go ahead:"))
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(a.in).ReadString('\n') // Any error is a no.

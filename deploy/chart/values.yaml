@@ -95,6 +95,10 @@ failover:
   reportOnly: false
   maxNodes: 3
 
+recycleBin:
+  # How long a deleted disk or snapshot is kept, and paid for, such as 7d. It covers all whose class had no keepDeletedFor. 0 deletes at once.
+  keepDeletedFor: 0
+
 # The pause between checks of the volumes' health. 0 turns them off, with the I/O metrics and the reports that `azdisk explain` reads.
 healthCheckSeconds: 30
 

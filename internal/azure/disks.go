@@ -48,7 +48,9 @@ type Disk struct {
 	CreateOption string
 	// Created is zero if Azure did not say.
 	Created time.Time
-	Tags    map[string]string
+	// OwnerChanged is when it was last attached or detached, or zero.
+	OwnerChanged time.Time
+	Tags         map[string]string
 	// Holders are the VMs that own the disk. They can trail or lead the VMs' own lists.
 	Holders []ID
 	// DiskState is "Unattached", "Attached", "Reserved" and so on.
@@ -137,6 +139,7 @@ func diskFromSDK(sdk *armcompute.Disk) (Disk, error) {
 		OSDisk:            properties.OSType != nil,
 		CreateOption:      string(value(creation.CreateOption)),
 		Created:           value(properties.TimeCreated),
+		OwnerChanged:      value(properties.LastOwnershipUpdateTime),
 		Tags:              plainTags(sdk.Tags),
 		DiskState:         string(value(properties.DiskState)),
 	}

@@ -16,6 +16,7 @@ var (
 	apiGetSnapshot    = api{name: "get_snapshot", class: classRead}
 	apiListSnapshots  = api{name: "list_snapshots", class: classRead}
 	apiPutSnapshot    = api{name: "create_snapshot", class: classWrite}
+	apiPatchSnapshot  = api{name: "update_snapshot", class: classWrite}
 	apiDeleteSnapshot = api{name: "delete_snapshot", class: classDelete}
 )
 
@@ -79,6 +80,18 @@ func (c *Client) CreateSnapshot(ctx context.Context, snapshot Snapshot) error {
 	id := snapshot.ID
 	op, err := c.start(ctx, &call{api: apiPutSnapshot, resource: id}, apiPutSnapshot.name, func(ctx context.Context) error {
 		_, err := c.snapshots(id.Group).BeginCreateOrUpdate(ctx, id.Group.Name, id.Name, snapshotToSDK(snapshot), nil)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return op.Wait(ctx)
+}
+
+// TagSnapshot replaces all of a snapshot's tags, and waits. It cannot create one.
+func (c *Client) TagSnapshot(ctx context.Context, id ID, tags map[string]string) error {
+	op, err := c.start(ctx, &call{api: apiPatchSnapshot, resource: id}, apiPatchSnapshot.name, func(ctx context.Context) error {
+		_, err := c.snapshots(id.Group).BeginUpdate(ctx, id.Group.Name, id.Name, armcompute.SnapshotUpdate{Tags: sdkTags(tags)}, nil)
 		return err
 	})
 	if err != nil {

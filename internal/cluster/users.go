@@ -1,6 +1,10 @@
 package cluster
 
-import "context"
+import (
+	"context"
+
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
+)
 
 // Users finds who else counts on a disk or a snapshot. Its answers may justify a detach or a deletion, so each is
 // read afresh. An error means "could not tell".
@@ -33,4 +37,17 @@ type Reference struct {
 	SourceVolume string
 	// Live is false once the object only waits for its own deletion.
 	Live bool
+	// Origin is what the object knows, which does not include the cluster.
+	Origin tags.Origin
+}
+
+// Registry is what the tags of new disks, and the recycle bin, need of the orchestrator.
+type Registry interface {
+	// ClusterID is the same for as long as the orchestrator keeps its objects.
+	ClusterID(ctx context.Context) (string, error)
+	// ClaimOrigin is zero for a claim that does not exist.
+	ClaimOrigin(ctx context.Context, namespace, claim string) (tags.Origin, error)
+	// BinGroups returns each resource group that was noted, as "subscription/name".
+	BinGroups(ctx context.Context) ([]string, error)
+	NoteBinGroup(ctx context.Context, group string) error
 }

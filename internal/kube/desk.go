@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -54,10 +52,7 @@ func (c *Client) NodeDesk(ctx context.Context, node string) health.Desk {
 func (c *Client) ControllerDesk(ctx context.Context, namespace string) health.Desk {
 	name, key, leases := DeskName(c.driver), ReportAnnotation(c.driver), c.api.Leases.In(namespace)
 	return openDesk(ctx, c, c.watched.Leases.In(namespace), name, func(ctx context.Context, report string) error {
-		if err := leases.Annotate(ctx, name, key, report); !apierrors.IsNotFound(err) {
-			return err
-		}
-		return leases.create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{key: report}}})
+		return annotateLease(ctx, leases, name, key, report)
 	})
 }
 

@@ -193,13 +193,13 @@ func (w *Watcher) Vacate(ctx context.Context, node string) (vacated bool, _ erro
 	}
 	for _, pod := range pods {
 		if len(ClaimsOf(pod)) > 0 || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.AzureDisk != nil }) {
-			if err := c.api.Pods.delete(ctx, pod, new(int64(0))); err != nil {
+			if err := c.api.Pods.Delete(ctx, pod, new(int64(0))); err != nil {
 				return false, err
 			}
 		}
 	}
 	for _, a := range attachments {
-		if err := c.api.Attachments.delete(ctx, a, nil); err != nil {
+		if err := c.api.Attachments.Delete(ctx, a, nil); err != nil {
 			return false, err
 		}
 	}

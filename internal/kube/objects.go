@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cluster"
 )
 
@@ -167,6 +168,10 @@ func SnapshotOf(content *unstructured.Unstructured) cluster.Reference {
 		Handle:       cmp.Or(textAt(content, "status", "snapshotHandle"), textAt(content, "spec", "source", "snapshotHandle")),
 		SourceVolume: textAt(content, "spec", "source", "volumeHandle"),
 		Live:         content.GetDeletionTimestamp() == nil || (!released && textAt(content, "spec", "volumeSnapshotRef", "uid") != ""),
+		Origin: tags.Origin{
+			Namespace: textAt(content, "spec", "volumeSnapshotRef", "namespace"), Name: textAt(content, "spec", "volumeSnapshotRef", "name"),
+			VolumeMode: textAt(content, "spec", "sourceVolumeMode"),
+		},
 	}
 }
 

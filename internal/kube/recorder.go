@@ -167,5 +167,5 @@ func (s *eventSink) send(event *corev1.Event) error {
 			return err
 		}
 	}
-	return events.create(s.ctx, event)
+	return events.Create(s.ctx, event)
 }

@@ -173,7 +173,8 @@ func (r Resource[O]) Patch(ctx context.Context, name string, kind types.PatchTyp
 	return r.explain("patch", name, err)
 }
 
-func (r Resource[O]) create(ctx context.Context, object *O) error {
+// Create stores a new object.
+func (r Resource[O]) Create(ctx context.Context, object *O) error {
 	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
 	_, err := r.client(r.Namespace).Create(ctx, object, metav1.CreateOptions{})
@@ -188,8 +189,8 @@ func (r Resource[O]) Rehearse(ctx context.Context, object *O) error {
 	return r.explain("create", "", err)
 }
 
-// delete deletes this very object, and succeeds if it has gone or been replaced. A nil grace period is the object's own.
-func (r Resource[O]) delete(ctx context.Context, object metav1.Object, graceSeconds *int64) error {
+// Delete deletes this very object, and succeeds if it has gone or been replaced. A nil grace period is the object's own.
+func (r Resource[O]) Delete(ctx context.Context, object metav1.Object, graceSeconds *int64) error {
 	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
 	err := r.client(object.GetNamespace()).Delete(ctx, object.GetName(), metav1.DeleteOptions{

@@ -23,7 +23,7 @@ func (c *Client) KeepApart(ctx context.Context, namespace, name string) {
 		pod, err := c.crowdedPod(ctx, namespace, name)
 		if pod != nil {
 			c.log.InfoContext(ctx, "This standby shares its node with another replica, and moves to another")
-			err = c.api.Pods.delete(ctx, pod, nil)
+			err = c.api.Pods.Delete(ctx, pod, nil)
 		}
 		if err != nil {
 			c.log.DebugContext(ctx, "Cannot keep this standby apart from the other replicas", "error", err)

@@ -124,7 +124,7 @@ func (w *Watcher) Volumes(ctx context.Context) ([]cluster.Reference, error) {
 		err := w.client.api.Volumes.List(ctx, func(v *corev1.PersistentVolume) {
 			reclaimed := isReleased(v) && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 			deleted := v.DeletionTimestamp != nil && v.Status.Phase != corev1.VolumeBound
-			found = append(found, cluster.Reference{Name: v.Name, Handle: VolumeOf(&v.Spec).Handle, Live: !reclaimed && !deleted})
+			found = append(found, cluster.Reference{Name: v.Name, Handle: VolumeOf(&v.Spec).Handle, Live: !reclaimed && !deleted, Origin: OriginOf(v)})
 		})
 		return found, err
 	})

@@ -29,6 +29,7 @@ type Options struct {
 	// These are nil without an orchestrator.
 	Cluster    cluster.View
 	Users      cluster.Users
+	Registry   cluster.Registry
 	Labels     diskmanager.Labels
 	Placements monitor.Cluster
 	Events     cluster.Recorder
@@ -74,7 +75,7 @@ func NewController(o Options) *Controller {
 	c.Disks = diskmanager.New(diskmanager.Config{
 		Options: o.Disks, Client: o.Client, Operations: c.changes, Home: groups[0], Location: o.Cloud.Location,
 		EdgeZone: azure.ExtendedLocation{Name: o.Cloud.ExtendedLocationName, Type: o.Cloud.ExtendedLocationType},
-		Nodes:    c.Membership, Users: o.Users, Labels: o.Labels, Recorder: o.Events, Logger: log,
+		Nodes:    c.Membership, Users: o.Users, Registry: o.Registry, Labels: o.Labels, Recorder: o.Events, Logger: log,
 	})
 	c.inventory = inventory.New(inventory.Config{
 		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], SweepGap: o.SweepGap, Logger: log,

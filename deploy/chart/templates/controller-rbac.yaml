@@ -9,6 +9,8 @@ kind: ServiceAccount
 {{- define "azdisk.controllerRules" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+# Its UID names the cluster in a disk's tags.
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
 - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
@@ -31,7 +33,7 @@ kind: ServiceAccount
 {{- include "azdisk.role" (list . "controller" (dict "account" $account "namespace" "" "rules" (include "azdisk.controllerRules" .Values))) }}
 
 {{- define "azdisk.replicaRules" }}
-# One is held by the active replica, and one has its report.
+# One is held by the active replica, one has its report, and one says where the recycle bin is used.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
 {{- $pods := list }}
 {{- range until (int .Values.controller.replicas) }}{{ $pods = append $pods (printf "%s-controller-%d" (include "azdisk.name" $) .) }}{{ end }}

@@ -37,6 +37,9 @@ spec:
             - --leader-election-pod=$(POD_NAME)
             - --health-check-interval={{ int .Values.healthCheckSeconds }}s
             - --report={{ not (empty .Values.healthCheckSeconds) }}
+            {{- with .Values.recycleBin.keepDeletedFor }}
+            - --keep-deleted-for={{ . }}
+            {{- end }}
             {{- if .Values.failover.enabled }}
             - --failover={{ ternary "report" "on" .Values.failover.reportOnly }}
             - --failover-max-nodes={{ int .Values.failover.maxNodes }}

@@ -92,6 +92,10 @@ type Facts struct {
 	// Home is the cluster's own resource group, or zero if that is not known.
 	Home azure.Group
 
+	// ClusterID is the one in the tags of the cluster's disks, and BinGroups are where its recycle bin has been used. Both may be unknown.
+	ClusterID string
+	BinGroups []azure.Group
+
 	// Pods and Claims are keyed by Key, and the other Kubernetes objects by name.
 	Pods          Table[Pod]
 	Claims        Table[Claim]

@@ -74,6 +74,9 @@ type Volume struct {
 	Attributes                map[string]string
 	// Secrets are those that the controller's sidecars read for it, each as its Key.
 	Secrets []string
+	// Replacement is the record that it holds, or nil. Scaffold is true if it exists only for one.
+	Replacement *Replacement
+	Scaffold    bool
 }
 
 // Title names the volume as its users know it.

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
@@ -71,6 +72,7 @@ func (g *gatherer) listBothSides(ctx context.Context, depth azure.Depth) {
 	g.listCluster(ctx)
 	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, g.driver.snapshotRecord)
 	g.needHome()
+	_ = g.readBin(ctx) // Without it, a neighbour's disks are listed as unreferenced, which is the safe side.
 
 	l := g.lister()
 	l.listVMs(ctx, depth)
@@ -92,6 +94,41 @@ func (g *gatherer) listBothSides(ctx context.Context, depth azure.Depth) {
 	groups := DiskGroups(g.Facts)
 	l.listDisks(ctx, groups, disks)
 	l.listSnapshots(ctx, groups, snapshots)
+}
+
+func (g *gatherer) readBin(ctx context.Context) (err error) {
+	if !g.up(facts.Kubernetes) {
+		return nil
+	}
+	if g.ClusterID, err = g.API.ClusterID(ctx); err != nil {
+		return err
+	}
+	namespace := g.DriverNamespace
+	if lease, _ := g.readLease(ctx); lease != nil {
+		namespace = lease.Namespace
+	}
+	noted, err := g.API.BinGroups(ctx, string(g.driver), namespace)
+	g.BinGroups = diskmanager.ParseBinGroups(noted)
+	return err
+}
+
+// Stock reads the disks and snapshots of the cluster's groups and of more, and then what refers to them.
+func (s Sources) Stock(ctx context.Context, more ...azure.Group) *facts.Facts {
+	g := s.begin()
+	g.listNodes(ctx)
+	fill(ctx, g, g.API.Classes, &g.Classes, g.driver.class)
+	g.fail(facts.Kubernetes, "the cluster's identity", g.readBin(ctx))
+	if g.needHome() {
+		for i := range more {
+			more[i].Subscription = cmp.Or(more[i].Subscription, g.Home.Subscription)
+		}
+		l, groups := g.lister(), DistinctGroups(append(DiskGroups(g.Facts), more...))
+		l.listDisks(ctx, groups, nil)
+		l.listSnapshots(ctx, groups, nil)
+	}
+	fill(ctx, g, g.API.Volumes, &g.Volumes, g.driver.volume)
+	fill(ctx, g, g.API.SnapshotContents, &g.SnapshotRecords, g.driver.snapshotRecord)
+	return g.end()
 }
 
 // Everything reads what Examine would for every volume of a namespace, or with "" of all, but for the events. It uses lists.
@@ -176,7 +213,7 @@ func disksOn(vm *azure.VM) (ids []azure.ID) {
 
 // DiskGroups returns the groups that hold the cluster's disks and snapshots, or will.
 func DiskGroups(f *facts.Facts) []azure.Group {
-	groups := []azure.Group{f.Home}
+	groups := append([]azure.Group{f.Home}, f.BinGroups...)
 	for _, class := range f.Classes.All() {
 		if class.Ours {
 			groups = append(groups, azure.Group{

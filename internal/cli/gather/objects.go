@@ -2,6 +2,7 @@ package gather
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -121,6 +122,10 @@ func (d driver) volume(v *corev1.PersistentVolume) *facts.Volume {
 	} else {
 		volume.FSType = value(value(v.Spec.AzureDisk).FSType)
 	}
+	if text, held := v.Annotations[facts.ReplacementAnnotation(string(d))]; held && json.Unmarshal([]byte(text), &volume.Replacement) != nil {
+		volume.Replacement = nil
+	}
+	_, volume.Scaffold = v.Labels[facts.ScaffoldLabel(string(d))]
 	// Another driver's volume keeps its disk too: something refers to that disk.
 	if disk, err := azure.ParseVolume(source.Handle); err == nil {
 		volume.Disk = disk
