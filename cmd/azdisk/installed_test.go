@@ -54,7 +54,7 @@ func (s *scene) install() *installed {
 	in := &installed{
 		scene: s, leader: pluginPod("controller-0", "controller", "a"), mounts: map[string]health.VolumeReport{},
 		controller: &appsv1.StatefulSet{
-			ObjectMeta: inSystem("azdisk-controller", ""), Spec: appsv1.StatefulSetSpec{Selector: selector("controller"), Template: running("--leader-election")},
+			ObjectMeta: inSystem("azdisk-controller", ""), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(1)), Selector: selector("controller"), Template: running("--leader-election")},
 			Status: appsv1.StatefulSetStatus{ReadyReplicas: 1},
 		},
 		lease: &coordinationv1.Lease{ObjectMeta: inSystem(kube.LeaseName(fakekube.Driver), ""), Spec: coordinationv1.LeaseSpec{

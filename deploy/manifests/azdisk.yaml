@@ -81,6 +81,8 @@ rules:
   # For naming a volume's claim in metrics, and telling the claim of trouble.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # For its report, which it keeps on its CSINode.
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch, patch]}
   # For the startup taint.
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
@@ -123,8 +125,8 @@ metadata:
     app.kubernetes.io/instance: azdisk
     app.kubernetes.io/name: azdisk
 rules:
-  # A controller of an earlier release renews by patch, and still runs during an upgrade.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+  # One is held by the active replica, and one has its report.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
   # A standby that shares a node with another replica deletes its own pod, once another node can take it.
   - {apiGroups: [""], resources: [pods], resourceNames: ["azdisk-controller-0","azdisk-controller-1"], verbs: [delete]}
 ---
@@ -275,6 +277,7 @@ spec:
             - --remove-not-ready-taint=true
             - --enable-perf-optimization
             - --health-check-interval=30s
+            - --report=true
           env:
             - name: KUBE_NODE_NAME
               valueFrom:
@@ -293,7 +296,7 @@ spec:
             timeoutSeconds: 15
             failureThreshold: 5
           readinessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {"requests":{"cpu":"10m","memory":"48Mi"}}
@@ -394,6 +397,7 @@ spec:
             - --leader-election-namespace=kube-system
             - --leader-election-pod=$(POD_NAME)
             - --health-check-interval=30s
+            - --report=true
           ports:
             - {name: metrics, containerPort: 29604}
             - {name: secure-metrics, containerPort: 29614}
@@ -521,6 +525,38 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: "azdisk-own-csinodes"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: ["storage.k8s.io"], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [csinodes]}
+  matchConditions:
+    - name: is-node-plugin
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:azdisk-node'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+  validations:
+    - message: a node plugin may change only its own report
+      reason: Forbidden
+      expression: >-
+        object.metadata.name == variables.node &&
+        object.spec == oldObject.spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        (object.metadata.?annotations.orValue({}).map(k, k) + oldObject.metadata.?annotations.orValue({}).map(k, k)).all(k,
+        k == 'disk.csi.azure.com/report' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
+---
+# Source: azdisk/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: "azdisk-own-events"
   labels:
     app.kubernetes.io/component: node
@@ -558,6 +594,19 @@ metadata:
     app.kubernetes.io/name: azdisk
 spec:
   policyName: azdisk-own-nodes
+  validationActions: [Deny]
+---
+# Source: azdisk/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "azdisk-own-csinodes"
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/instance: azdisk
+    app.kubernetes.io/name: azdisk
+spec:
+  policyName: azdisk-own-csinodes
   validationActions: [Deny]
 ---
 # Source: azdisk/templates/node-policy.yaml

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -114,7 +115,7 @@ var explainedFlows = map[string]func(space){
 	"a read-only filesystem": func(s space) {
 		s.apply("statefulset.yaml", "azdisk-xfs", "stops-on-errors", "fstype: xfs", "fstype: ext4\nmountOptions: [errors=remount-ro]", "sh, -ec", "sh, -c")
 		hasMark := s.mark(journal)
-		device := strings.TrimPrefix(s.shell(journal, `readlink /sys/dev/block/$(mountpoint -d /data) | sed 's|.*/||'`), "/dev/")
+		device := path.Base(run(s.t, "readlink", "/sys/dev/block/"+s.shell(journal, `awk '$5 == "/data" {print $3}' /proc/self/mountinfo`)))
 		if !slices.Contains(strings.Fields(run(s.t, lab, "loops")), "/dev/"+device) {
 			s.t.Fatalf("%q is not one of the lab's devices", device)
 		}

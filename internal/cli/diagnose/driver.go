@@ -75,6 +75,10 @@ func (d *Diagnosis) checkController(in *facts.Installation, p *facts.Plugin) (Li
 			next("Install the chart. If the driver is in another namespace, give --driver-namespace.")
 	}
 	link := LinkController.is(okIf(p.Ready > 0), facts.Key(p.Namespace, p.Name), fmt.Sprintf("%d of %d ready", p.Ready, p.Wanted), when(p.Upstream, "upstream's")).named(p.Image)
+	if p.Wanted == 0 && p.Ready == 0 {
+		return link, LinkController.has(ControllerNotRunning, "The driver's controller is scaled to zero.%s", stillMounted).
+			next("Unless another controller is meant to take its place, scale it up again.")
+	}
 	// The pods' own state comes first: that of their workload trails it.
 	ready := p.Ready > 0 && (len(p.Pods) == 0 || slices.ContainsFunc(p.Pods, func(pod facts.PluginPod) bool { return pod.Ready }))
 	for _, pod := range p.Pods {
