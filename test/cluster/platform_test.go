@@ -102,6 +102,6 @@ func installsAsAPlatformWould(t *testing.T) {
 	kubectl("diff", "--server-side")
 	s.kubectl("delete", "statefulset/journal", "pvc/"+journalClaim)
 	awaitNoVolumes(t)
-	kubectl("delete")
+	kubectl("delete", "--ignore-not-found") // A token goes with its account.
 	s.await(service, "{.metadata.name}", "")
 }
