@@ -3,7 +3,7 @@
 LAB := test/cluster/lab
 CLUSTER_PORT ?= 16443
 
-.PHONY: lab-tools lab-images lab-tests e2e e2e-upgrade conformance cluster cluster-down
+.PHONY: lab-tools lab-images lab-tests e2e e2e-recovery e2e-upgrade conformance cluster cluster-down
 
 lab-tools:
 	$(LAB)/tools.sh
@@ -18,6 +18,9 @@ lab-tests: lab-images
 
 e2e: lab-tests ## Test the image and the chart on real Kubernetes; FLOWS=regexp narrows it
 	$(LAB)/lab.sh with $(E2E) -test.run 'TestCluster/($(FLOWS))'
+
+e2e-recovery: lab-tests ## Test undelete, adopt, restore and move there, each killed at every step; FLOWS=regexp narrows it
+	$(LAB)/lab.sh with $(E2E) -test.run 'TestRecovery/($(FLOWS))'
 
 FROM ?= f3ec246
 e2e-upgrade: lab-tests ## Upgrade from the release FROM, under a busy PostgreSQL

@@ -131,7 +131,7 @@ var brokenStates = []struct {
 		must(in.scene.controller.DeleteSnapshot(in.Context(), &csi.DeleteSnapshotRequest{SnapshotId: in.snapshot("nightly", "data")}))
 	}},
 
-	{"a bound volume that is being deleted", "pod/db", diagnose.VolumeDeleting, `kubectl patch pv data -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`, func(in *installed) {
+	{"a bound volume that is being deleted", "pod/db", diagnose.VolumeDeleting, "azdisk adopt -n default pvc/data", func(in *installed) {
 		in.editVolume("data", func(v *corev1.PersistentVolume) { v.DeletionTimestamp = new(metav1.Now()) })
 	}},
 	{"a claim that is being deleted", "pod/db", diagnose.ClaimInUse, "do not stop the pod yet", func(in *installed) {

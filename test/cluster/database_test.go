@@ -39,6 +39,8 @@ type ledger struct {
 	ids []string
 	// connections counts the runs of pgbench.
 	connections int
+	// stopLoad returns once pgbench has gone.
+	stopLoad func()
 }
 
 func (l *ledger) read() (ids []string, connections int) {
@@ -47,21 +49,29 @@ func (l *ledger) read() (ids []string, connections int) {
 	return slices.Clone(l.ids), l.connections
 }
 
-func (s space) startPostgres(name string) {
+// applyPostgres replaces each old string in its manifest with the new one.
+func (s space) applyPostgres(name string, oldNew ...string) {
 	s.t.Helper()
-	s.applyText(strings.ReplaceAll(read(s.t, "testdata/postgres.yaml"), "NAME", name))
+	s.applyText(strings.NewReplacer(append(oldNew, "NAME", name)...).Replace(read(s.t, "testdata/postgres.yaml")))
+}
+
+func (s space) startPostgres(name string, oldNew ...string) {
+	s.t.Helper()
+	s.applyPostgres(name, oldNew...)
 	s.await("pod/"+name+"-0", readyStatus, "True")
 }
 
 // startDatabase keeps it busy until the test ends, and connects again whenever it has to.
-func startDatabase(s space) *database {
-	s.startPostgres("postgres")
+func startDatabase(s space, oldNew ...string) *database {
+	s.startPostgres("postgres", oldNew...)
 	s.shell(postgres, "pgbench --initialize --quiet && psql --command 'CREATE TABLE acknowledged (id bigint PRIMARY KEY)'")
 	db := &database{s, &ledger{}}
 	var load sync.WaitGroup
-	s.t.Cleanup(load.Wait)
+	ctx, cancel := context.WithCancel(s.t.Context())
+	db.stopLoad = func() { cancel(); load.Wait() }
+	s.t.Cleanup(db.stopLoad)
 	load.Go(func() {
-		for ctx := s.t.Context(); ctx.Err() == nil; time.Sleep(time.Second) {
+		for ; ctx.Err() == nil; time.Sleep(time.Second) {
 			db.bench(ctx)
 		}
 	})

@@ -16,11 +16,23 @@ import (
 )
 
 // cli runs the azdisk command under a login of the operator's.
-func (s space) cli(command string) (string, error) {
+func (s space) cli(command string) (string, error) { return try("", s.commandLine(command)...) }
+
+func (s space) commandLine(command string) []string {
 	dir := inLab("azure/")
-	return try("", append([]string{
+	return append([]string{
 		"env", "AZURE_AUTHORITY_HOST=https://127.0.0.1:8443/", "SSL_CERT_FILE=" + dir + "ca.pem", "AZURE_CREDENTIAL_FILE=" + dir + "azure.json",
-		"azdisk", "--namespace", s.name}, strings.Fields(command)...)...)
+		"azdisk", "--namespace", s.name}, strings.Fields(command)...)
+}
+
+// azdisk runs a command that must succeed, and logs what it says.
+func (s space) azdisk(command string) string {
+	s.t.Helper()
+	out, err := s.cli(command)
+	if s.t.Logf("$ azdisk %s\n%s", command, out); err != nil {
+		s.t.Fatal(err)
+	}
+	return out
 }
 
 // wantCLI checks what the command says, and whether it found a fault.
@@ -73,7 +85,11 @@ func (s space) obey(subject string, cause diagnose.Cause) {
 		s.t.Fatalf("%s comes with no command", cause)
 	}
 	s.wantCLI("explain", false, string(cause))
-	run(s.t, "bash", "-euc", command)
+	if rest, ours := strings.CutPrefix(command, "azdisk "); ours {
+		s.azdisk(rest + " --yes" + map[bool]string{true: " --stop"}[cause != diagnose.DiskKept])
+	} else {
+		run(s.t, "bash", "-euc", command)
+	}
 }
 
 func (s space) scaleJournal(replicas string) {
@@ -81,18 +97,6 @@ func (s space) scaleJournal(replicas string) {
 	if replicas == "0" {
 		s.await("pod/"+journal, "{.metadata.name}", "")
 	}
-}
-
-// recover follows the guide of that name.
-func (s space) recover(volume string) {
-	const page = "../../docs/guides/recover.md"
-	r := newReader(s.t, "NAMESPACE="+s.name, "CLAIM="+journalClaim, "VOLUME="+volume)
-	r.follow(page, "1. Keep every disk")
-	s.scaleJournal("0")
-	r.follow(page, "3. Offer the volume to the name")
-	s.scaleJournal("1")
-	s.await("pvc/"+journalClaim, "{.spec.volumeName}", volume)
-	s.kubectl("patch", "pv/"+volume, reclaim("Delete"))
 }
 
 func reclaim(policy string) string {
@@ -129,10 +133,9 @@ var explainedFlows = map[string]func(space){
 		s.awaitHealthy("pod/" + journal)
 	},
 	"a claim deleted by mistake": func(s space) {
-		hasMark, volume := startJournal(s), s.journalVolume()
+		hasMark := startJournal(s)
 		s.kubectl("delete", "pvc/"+journalClaim, "--wait=false")
 		s.obey("pod/"+journal, diagnose.ClaimInUse)
-		s.recover(volume)
 		hasMark(journal)
 		s.awaitHealthy("pod/" + journal)
 	},
@@ -140,7 +143,6 @@ var explainedFlows = map[string]func(space){
 		hasMark, volume := startJournal(s), s.journalVolume()
 		s.kubectl("delete", "pv/"+volume, "--wait=false")
 		s.obey("pod/"+journal, diagnose.VolumeDeleting)
-		s.recover(volume)
 		hasMark(journal)
 		s.awaitHealthy("pod/" + journal)
 	},
@@ -152,13 +154,12 @@ var explainedFlows = map[string]func(space){
 		s.awaitCause("pv/"+volume, diagnose.Released)
 		time.Sleep(time.Second) // Azure dates a disk to the second.
 		s.scaleJournal("1")
-		s.awaitCause("pod/"+journal, diagnose.EarlierDiskExists)
+		s.awaitRunning(journal)
 		empty := s.journalVolume()
-		s.recover(volume)
+		s.obey("pod/"+journal, diagnose.EarlierDiskExists)
 		hasMark(journal)
-		s.awaitCause("pv/"+empty, diagnose.Released)
-		s.kubectl("patch", "pv/"+empty, reclaim("Delete"))
-		s.await("pv/"+empty, "{.metadata.name}", "")
+		s.obey("pv/"+empty, diagnose.DiskKept)
+		s.kubectl("patch", "pv/"+s.journalVolume(), reclaim("Delete"))
 		s.awaitHealthy("pod/" + journal)
 	},
 	"a disk grown from outside": func(s space) {

@@ -29,9 +29,8 @@ func growData(db *database) {
 	}
 }
 
-// restoreSnapshots cuts the data before the log, which PostgreSQL can recover from as long as that log is kept.
-func restoreSnapshots(db *database) {
-	acknowledged, _ := db.read()
+// snapshotBoth cuts the data before the log, which PostgreSQL can recover from as long as that log is kept.
+func (db *database) snapshotBoth() {
 	node := db.get("pod/"+postgres, "{.spec.nodeName}")
 	for _, volume := range []string{"data", "wal"} {
 		claim := volume + "-" + postgres
@@ -43,6 +42,13 @@ func restoreSnapshots(db *database) {
 			db.snapshot(volume, claim)
 			db.await("volumesnapshot/"+volume, "{.status.readyToUse}", "true")
 		}()
+	}
+}
+
+func restoreSnapshots(db *database) {
+	acknowledged, _ := db.read()
+	db.snapshotBoth()
+	for _, volume := range []string{"data", "wal"} {
 		db.applyText(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s-restored-0}, spec: {storageClassName: postgres, accessModes: [ReadWriteOnce],
   resources: {requests: {storage: 2Gi}}, dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: %[1]s}}}`, volume))
 	}

@@ -8,11 +8,15 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/cli/facts"
 )
 
 // newResource is how long a disk or snapshot may wait for its object in Kubernetes.
 const newResource = 10 * time.Minute
+
+// purgeDelay is far more than the controller takes to purge what is due.
+const purgeDelay = 2 * time.Hour
 
 type audit struct {
 	*Diagnosis
@@ -27,12 +31,22 @@ func Audit(f *facts.Facts) []Finding {
 	}
 	a.checkVolumes()
 	for _, disk := range a.unreferencedDisks() {
-		a.add(a.unreferencedDisk(disk), "", disk.ID.String())
+		if a.isAstray(disk.Tags) {
+			a.add(a.unreferencedDisk(disk), "", disk.ID.String())
+		}
 	}
 	for _, snapshot := range a.unreferencedSnapshots() {
-		a.add(a.unreferencedSnapshot(snapshot), "", snapshot.ID.String())
+		if a.isAstray(snapshot.Tags) {
+			a.add(a.unreferencedSnapshot(snapshot), "", snapshot.ID.String())
+		}
 	}
 	return a.findings
+}
+
+// isAstray is false for what is a neighbour's, or in the recycle bin and not long overdue.
+func (a *audit) isAstray(tagSet map[string]string) bool {
+	mark, marked := tags.MarkOf(tagSet)
+	return !a.isNeighbours(tagSet) && (!marked || a.Now.Sub(mark.Due) > purgeDelay)
 }
 
 func (a *audit) add(f *Finding, node, resource string) {
@@ -128,6 +142,11 @@ func (a *audit) limitsFollowSize() (known bool) {
 
 func (a *audit) checkVolumes() {
 	for _, volume := range a.Volumes.All() {
+		if r := volume.Replacement; r != nil && r.Ended.IsZero() {
+			a.add(replacing(r), "", volume.Disk.String())
+		} else if r != nil {
+			a.add(diskKept(volume), "", volume.Disk.String())
+		}
 		if volume.Ours && volume.Phase != "Released" && a.Disks.Presence(volume.Disk.Key()) == facts.Absent {
 			f := diskMissing(volume.Disk)
 			f.Summary = strings.TrimSuffix(f.Summary, ".") + ", and " + volume.Title() + " needs it."

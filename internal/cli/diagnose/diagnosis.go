@@ -22,6 +22,8 @@ type Diagnosis struct {
 	snapshotsOf  map[string][]*facts.VolumeSnapshot
 	volumesFor   map[string][]*facts.Volume
 	disksMadeFor map[string][]*azure.Disk
+	// replacements are those that are under way.
+	replacements []*facts.Replacement
 	// pluginOn holds each node's plugin pod, a ready one if there is one.
 	pluginOn map[string]nodePlugin
 }
@@ -44,6 +46,11 @@ func Of(f *facts.Facts) *Diagnosis {
 	for _, node := range f.Nodes.All() {
 		if !node.VM.IsZero() {
 			d.nodeOfVM[node.VM.Key()] = node
+		}
+	}
+	for _, volume := range f.Volumes.All() {
+		if r := volume.Replacement; r != nil && r.Ended.IsZero() {
+			d.replacements = append(d.replacements, r)
 		}
 	}
 	for _, pod := range f.Pods.All() {

@@ -110,7 +110,7 @@ func (v Verdict) Worst(other Verdict) Verdict {
 // rules are tried in order, and the first to find something names the cause.
 // The order follows the chain, and within a link puts what cannot pass before what may.
 var rules = []func(*chain) *Finding{
-	(*chain).checkClaim, (*chain).checkVolume, (*chain).checkScheduling, (*chain).checkNode,
+	(*chain).checkReplacement, (*chain).checkClaim, (*chain).checkVolume, (*chain).checkScheduling, (*chain).checkNode,
 	(*chain).checkDetach, (*chain).checkAttach, (*chain).checkAgreement, (*chain).checkMount,
 	(*chain).checkDeletion, (*chain).checkTwin, (*chain).checkNamesake, (*chain).checkIdleDisk,
 	(*chain).checkGrowth, (*chain).checkChange, (*chain).checkSize, (*chain).checkSnapshots,

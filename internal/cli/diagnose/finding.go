@@ -72,6 +72,10 @@ const (
 	EarlierDiskExists    Cause = "EarlierDiskExists"
 	Released             Cause = "Released"
 	Deleting             Cause = "Deleting"
+	Replacing            Cause = "Replacing"
+	DiskKept             Cause = "DiskKept"
+	InRecycleBin         Cause = "InRecycleBin"
+	OtherCluster         Cause = "OtherCluster"
 	// Notice is the cause of the reasons that only tell of something. No finding has it.
 	Notice Cause = "Notice"
 )

@@ -15,7 +15,7 @@ func (c *chain) checkClaim() *Finding {
 		return c.claimMissing()
 	case c.claim != nil && c.claim.Phase == "Lost" && c.volume != nil:
 		return LinkClaim.has(VolumeMissing, "The claim has lost volume %s, which no longer names it.", c.volume.Name).
-			next("Do not delete either. Have the volume keep its disk, and then bind it again as %s says:", recovery).run(retain(c.volume))
+			next("Do not delete either. This binds them again:").run(adopt(c.claim.Namespace, "pv/"+c.volume.Name, "pvc/"+c.claim.Name))
 	case c.claim == nil || c.claim.Volume != "":
 		return nil
 	}
@@ -47,9 +47,9 @@ func (c *chain) claimMissing() *Finding {
 	f := LinkClaim.has(ClaimMissing, "The pod names claim %s, which does not exist.", c.claimKey)
 	if earlier := c.volumesFor[c.claimKey]; len(earlier) > 0 {
 		f.Summary += fmt.Sprintf(" Volume %s has the data of an earlier claim of that name.", earlier[0].Name)
-		return f.next("Do not just create the claim: it would get an empty disk. Have that volume keep its disk, and then follow %s:", recovery).run(retain(earlier[0]))
+		return f.next("Do not just create the claim: it would get an empty disk. This makes it on that volume's disk:").run("azdisk adopt", "pv/"+earlier[0].Name)
 	}
-	return f.next("If the name is misspelled, correct it in the pod. A new claim gets an empty disk, so if this one was deleted, first look for its disk or a snapshot, and follow %s:", recovery).
+	return f.next("If the name is misspelled, correct it in the pod. A new claim gets an empty disk, so if this one was deleted, first look for its disk, in the recycle bin too, and follow %s:", recovery).
 		run("azdisk disks -n", c.pod.Namespace)
 }
 
@@ -57,7 +57,7 @@ func (c *chain) checkVolume() *Finding {
 	switch {
 	case c.claim != nil && c.claim.Volume != "" && c.Volumes.Presence(c.claim.Volume) == facts.Absent:
 		return LinkVolume.has(VolumeMissing, "The claim is bound to volume %s, which does not exist.", c.claim.Volume).
-			next("Do not delete the claim. If its disk still exists, create a PersistentVolume of that name for it, as %s shows. This lists disks that nothing refers to:", recovery).run("azdisk disks -A")
+			next("Do not delete the claim. If its disk still exists, `azdisk adopt DISK_ID pvc/%s` binds it again. This lists disks that nothing refers to:", c.claim.Name).run("azdisk disks -A")
 	case c.volume != nil && c.volume.BadHandle != "":
 		return LinkVolume.has(BadVolumeHandle, "The volume's handle names no Azure disk.").quoting(c.volume.BadHandle).
 			next("Create the PersistentVolume again, with the disk's resource ID as its volumeHandle.")

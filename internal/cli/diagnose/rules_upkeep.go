@@ -13,11 +13,17 @@ import (
 // These rules cover what can be wrong while the volume itself works.
 
 const (
-	recovery = "docs/guides/recover.md"
+	recovery = "docs/guides/deleted.md"
 	gib      = 1 << 30
 	// usualChange is far longer than a growth or a change of class takes, the kubelet's part included.
 	usualChange = 5 * time.Minute
 )
+
+const rescues = "This keeps the disk at once, and gives it to the next claim of that name; add --stop to restart the pod now:"
+
+func adopt(namespace string, args ...string) string {
+	return (&Finding{}).run("azdisk adopt -n", append([]string{namespace}, args...)...).Command
+}
 
 // retain is the command after which nothing that happens in Kubernetes deletes these volumes' disk.
 func retain(volumes ...*facts.Volume) string {
@@ -53,7 +59,7 @@ func (c *chain) checkDeletion() *Finding {
 		return f.since(c.volume.Since)
 	case !c.volume.Deleted.IsZero():
 		f := LinkVolume.has(VolumeDeleting, "The volume was deleted while it is bound. It works for now, but will not be attached to any node again.").since(c.volume.Deleted)
-		return f.next("Do not delete the claim, remove a finalizer or restart the pod yet. Have it keep its disk, and then replace the volume as %s says:", recovery).run(retain(c.volume))
+		return f.next("Do not delete the claim, remove a finalizer or restart the pod yet. %s", rescues).run(adopt(c.volume.ClaimNamespace, "pvc/"+c.volume.ClaimName))
 	}
 	return nil
 }
@@ -63,10 +69,8 @@ func (c *chain) claimDeleted() *Finding {
 	if f.Waiting = "the claim's deletion, for its finalizers"; c.pod != nil {
 		f.Summary, f.Waiting = fmt.Sprintf("The claim was deleted, but pod %s still uses it.", c.pod.Name), "the claim's deletion, for the pod to go"
 	}
-	if c.volume.Retained {
-		return f.next("Its disk is kept. If the deletion is a mistake, follow %s. Do not just restart the pod: a StatefulSet would give it a new, empty claim.", recovery)
-	}
-	return f.next("If that is a mistake, do not stop the pod yet: its disk would be deleted. Keep the disk, and then follow %s:", recovery).run(retain(c.volume))
+	harm := cmp.Or(when(c.volume.Retained, "a StatefulSet would give it a new, empty claim"), "its disk would be deleted")
+	return f.next("If that is a mistake, do not stop the pod yet: %s. %s", harm, rescues).run(adopt(c.claim.Namespace, "pvc/"+c.claim.Name))
 }
 
 func (c *chain) retained() *Finding {
@@ -74,11 +78,13 @@ func (c *chain) retained() *Finding {
 		return LinkVolume.has(Released, "Its claim is gone, and so is its disk.").since(c.volume.Since).next("Nothing is left to lose:").run("kubectl delete pv", c.volume.Name)
 	}
 	return LinkVolume.has(Released, "Its claim, %s, is gone. Its disk is kept, and paid for.", facts.Key(c.volume.ClaimNamespace, c.volume.ClaimName)).since(c.volume.Since).
-		next("It may be the only copy of that data. %s says how to use it again, and how to give it up safely.", recovery)
+		next("It may be the only copy of that data. %s says how to give it up safely. This gives it to that claim again:", recovery).run("azdisk adopt", "pv/"+c.volume.Name)
 }
 
 func (c *chain) checkTwin() *Finding {
-	twin := first(c.volumesOf[c.target.Key()], func(v *facts.Volume) bool { return v != c.volume })
+	twin := first(c.volumesOf[c.target.Key()], func(v *facts.Volume) bool {
+		return v != c.volume && (v.Deleted.IsZero() || v.Phase == "Bound") // One that is going waits only for a detach.
+	})
 	if c.volume == nil || !c.hasTarget() || twin == nil {
 		return nil
 	}
@@ -91,24 +97,24 @@ func (c *chain) checkNamesake() *Finding {
 	if c.claim == nil || c.disk == nil || c.disk.CreateOption != "Empty" || c.Now.Sub(c.claim.Created) > facts.YoungClaim {
 		return nil
 	}
-	var earlier string
+	var earlier, command string
 	for _, disk := range c.disksMadeFor[c.claimKey] {
 		inUse := first(c.volumesOf[disk.ID.Key()], func(v *facts.Volume) bool { return v.Phase == "Bound" }) != nil
-		if disk != c.disk && !inUse && len(disk.Holders) == 0 && disk.Created.Before(c.disk.Created) && c.Volumes.Complete {
-			earlier = "disk " + disk.ID.Name
+		if disk != c.disk && !inUse && !c.isNeighbours(disk.Tags) && !c.isKept(disk) && len(disk.Holders) == 0 && disk.Created.Before(c.disk.Created) && c.Volumes.Complete {
+			earlier, command = "disk "+disk.ID.Name, adopt(c.claim.Namespace, disk.ID.String(), "pvc/"+c.claim.Name)
 		}
 	}
 	for _, volume := range c.volumesFor[c.claimKey] {
 		// One that was released after this claim was made is a stand-in that has been put aside.
-		if volume != c.volume && volume.Phase != "Bound" && volume.Retained && !volume.Since.After(c.disk.Created) && c.Disks.Presence(volume.Disk.Key()) != facts.Absent {
-			earlier = "volume " + volume.Name
+		if volume != c.volume && volume.Replacement == nil && volume.Phase != "Bound" && volume.Retained && !volume.Since.After(c.disk.Created) && c.Disks.Presence(volume.Disk.Key()) != facts.Absent {
+			earlier, command = "volume "+volume.Name, adopt(c.claim.Namespace, "pv/"+volume.Name)
 		}
 	}
 	if earlier == "" {
 		return nil
 	}
 	return LinkClaim.has(EarlierDiskExists, "The claim got a new, empty disk. An earlier claim of its name has left %s, which may hold its real data.", earlier).since(c.claim.Created).
-		next("If the data belongs here, stop the pods so that they write nothing new, and follow %s. Delete neither disk until you have seen what it holds.", recovery)
+		next("Delete neither disk until you have seen what it holds. If the data belongs here, this swaps it in and keeps the other; add --stop to restart the pods:").run(command)
 }
 
 // checkIdleDisk finds what would stop the next pod.

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -76,6 +75,10 @@ type Row struct {
 	NewestSnapshot time.Time `json:"newestSnapshot,omitzero"`
 	Verdict        Verdict   `json:"verdict"`
 	Cause          Cause     `json:"cause,omitempty"`
+	// Was names the claim or VolumeSnapshot that a disk or snapshot had, and Cluster whose that was. PurgeAt is set in the recycle bin.
+	Was     string    `json:"was,omitempty"`
+	Cluster string    `json:"cluster,omitempty"`
+	PurgeAt time.Time `json:"purgeAt,omitzero"`
 	// Unfilled names the columns whose facts could not be had.
 	Unfilled []string `json:"unfilled,omitempty"`
 }
@@ -92,19 +95,24 @@ func (d *Diagnosis) Rows(namespace string, selected func(labels map[string]strin
 	if selected != nil {
 		return rows
 	}
-	for _, disk := range d.unreferencedDisks() {
-		if made := claimInTags(disk.Tags); inNamespace(made, namespace) {
-			from, _, _ := strings.Cut(made, "/")
-			rows = append(rows, Row{Kind: "disk", Namespace: from, Name: disk.ID.Name, ID: disk.ID.String(), Figures: figuresOf(disk), Verdict: Stuck, Cause: UnreferencedDisk})
+	stray := func(row Row, id azure.ID, tagSet map[string]string) {
+		origin := tags.OriginOf(tagSet, id.Type == azure.TypeSnapshot)
+		row.Namespace, row.Was, row.Name, row.ID, row.Cluster, row.Verdict = origin.Namespace, origin.Name, id.Name, id.String(), origin.Cluster, Stuck
+		if mark, marked := tags.MarkOf(tagSet); marked {
+			row.Verdict, row.Cause, row.PurgeAt, row.Cluster = Waiting, InRecycleBin, mark.Due, mark.Cluster
+		}
+		if d.isNeighbours(tagSet) {
+			row.Verdict, row.Cause = Unsure, OtherCluster
+		}
+		if namespace == "" || row.Namespace == namespace {
+			rows = append(rows, row)
 		}
 	}
+	for _, disk := range d.unreferencedDisks() {
+		stray(Row{Kind: "disk", Figures: figuresOf(disk), Cause: UnreferencedDisk}, disk.ID, disk.Tags)
+	}
 	for _, s := range d.unreferencedSnapshots() {
-		if from, _ := tags.Find(s.Tags, "kubernetes.io-created-for-snapshot-namespace"); namespace == "" || from == namespace {
-			rows = append(rows, Row{
-				Kind: "snapshot", Namespace: from, Name: s.ID.Name, ID: s.ID.String(), Figures: Figures{SizeBytes: int64(s.SizeGiB) * gib},
-				NewestSnapshot: s.Created, Verdict: Stuck, Cause: UnreferencedSnapshot,
-			})
-		}
+		stray(Row{Kind: "snapshot", Figures: Figures{SizeBytes: int64(s.SizeGiB) * gib}, NewestSnapshot: s.Created, Cause: UnreferencedSnapshot}, s.ID, s.Tags)
 	}
 	return rows
 }

@@ -27,12 +27,15 @@ func (d *Diagnosis) unreferencedDisks() (disks []*azure.Disk) {
 
 // unreferencedDisk never advises a deletion: after a cluster is lost, these disks are all that is left of it.
 func (d *Diagnosis) unreferencedDisk(disk *azure.Disk) *Finding {
+	if f := d.inBin(disk.Tags, disk.ID.Name); f != nil {
+		return f
+	}
 	f := LinkDisk.has(UnreferencedDisk, "No volume refers to disk %s%s.", disk.ID.Name, d.provenance(disk.ID, disk.Tags, "pvc")).
 		next("It may be the only copy of its data. %s says how to use it again, and how to give it up safely.", recovery)
 	f.SizeGiB, f.Created = disk.SizeGiB, disk.Created
 	if made := claimInTags(disk.Tags); made != "" && first(d.volumesFor[made], func(v *facts.Volume) bool { return v.Phase == "Bound" }) != nil {
 		f.Summary += " A claim of that name now has another disk."
-		f.next("Do not delete it: the claim may have started empty, and this be its real data. If so, stop its pods, and follow %s.", recovery)
+		f.next("Do not delete it: the claim may have started empty, and this be its real data. If so, `azdisk adopt` swaps it in, as %s says.", recovery)
 	}
 	if len(disk.Holders) > 0 {
 		f.Summary += " It is attached to VM " + disk.Holders[0].ShortName() + ", which may be using it."
@@ -66,6 +69,9 @@ func (d *Diagnosis) unreferencedSnapshots() (snapshots []*azure.Snapshot) {
 }
 
 func (d *Diagnosis) unreferencedSnapshot(snapshot *azure.Snapshot) *Finding {
+	if f := d.inBin(snapshot.Tags, snapshot.ID.Name); f != nil {
+		return f
+	}
 	f := LinkDisk.has(UnreferencedSnapshot, "No VolumeSnapshotContent refers to snapshot %s%s.", snapshot.ID.Name, d.provenance(snapshot.ID, snapshot.Tags, "snapshot")).
 		next("Backup tools keep such snapshots on purpose, and so does a cluster that was lost. Delete it only if you have a newer backup that you trust.")
 	if d.Disks.Find(snapshot.Source.Key()) == nil {
@@ -76,13 +82,14 @@ func (d *Diagnosis) unreferencedSnapshot(snapshot *azure.Snapshot) *Finding {
 }
 
 func (d *Diagnosis) abandoned(tagSet map[string]string, created time.Time) bool {
-	return tags.MadeByKubernetes(tagSet) && d.Now.Sub(created) > newResource
+	_, marked := tags.MarkOf(tagSet)
+	return marked || (tags.MadeByKubernetes(tagSet) && d.Now.Sub(created) > newResource)
 }
 
-// provenance says what a resource was made for. No tag names a cluster, so outside its own group it may be another's.
+// provenance says what a resource was made for. Outside the cluster's own group, one that names no cluster may be another's.
 func (d *Diagnosis) provenance(id azure.ID, tagSet map[string]string, kind string) string {
 	namespace, _ := tags.Find(tagSet, "kubernetes.io-created-for-"+kind+"-namespace")
 	name, _ := tags.Find(tagSet, "kubernetes.io-created-for-"+kind+"-name")
 	return when(name != "", ", made for "+facts.Key(namespace, name)) +
-		when(id.Group.Key() != d.Home.Key(), ", in resource group "+id.Group.Name+", which other clusters may use")
+		when(id.Group.Key() != d.Home.Key() && tags.OriginOf(tagSet, false).Cluster == "", ", in resource group "+id.Group.Name+", which other clusters may use")
 }

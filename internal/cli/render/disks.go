@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/azdisk/azdisk-csi/internal/cli/diagnose"
 )
@@ -47,6 +48,9 @@ var diskColumns = []column{
 		if r.Kind == "volume" {
 			return cmp.Or(r.Claim, "pv/"+r.Volume)
 		}
+		if r.Cause == diagnose.InRecycleBin && r.Was != "" {
+			return map[string]string{"disk": "pvc/", "snapshot": "volumesnapshot/"}[r.Kind] + r.Was
+		}
 		return r.Kind + "/" + r.Name
 	}),
 	words("NODE", func(r diagnose.Row) string { return strings.Join(r.Nodes, ",") }),
@@ -65,8 +69,14 @@ var diskColumns = []column{
 		name: "SNAPSHOT", text: func(p *Printer, r diagnose.Row) string { return p.age(r.NewestSnapshot) },
 		number: func(r diagnose.Row) int64 { return int64(time.Unix(0, 0).Sub(r.NewestSnapshot)) },
 	},
-	words("HEALTH", func(r diagnose.Row) string { return cmp.Or(string(r.Cause), string(r.Verdict)) }),
+	words("HEALTH", func(r diagnose.Row) string {
+		if r.Cause == diagnose.InRecycleBin {
+			return fmt.Sprintf("%s, %s left", r.Cause, duration.HumanDuration(max(time.Until(r.PurgeAt), 0)))
+		}
+		return cmp.Or(string(r.Cause), string(r.Verdict))
+	}),
 	wide(words("VOLUME", func(r diagnose.Row) string { return r.Volume })),
+	wide(words("CLUSTER", func(r diagnose.Row) string { return r.Cluster })),
 	wide(words("ID", func(r diagnose.Row) string { return r.ID })),
 }
 

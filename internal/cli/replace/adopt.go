@@ -83,7 +83,7 @@ func (p *planner) rescue(ctx context.Context, a Adoption) error {
 	if t == nil || err != nil {
 		return err
 	}
-	doomed := t.current != nil && (t.claim.DeletionTimestamp != nil || t.current.DeletionTimestamp != nil)
+	doomed := t.current != nil && (t.claim.DeletionTimestamp != nil || t.current.DeletionTimestamp != nil || t.claim.Status.Phase == corev1.ClaimLost)
 	if existing == nil && doomed {
 		existing = t.current
 	} else if existing == nil {

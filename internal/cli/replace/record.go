@@ -80,7 +80,7 @@ func (r *Record) clones() bool { return r.Copy != nil && r.Copy.Snapshot == "" }
 func (r *Record) rollsBack() bool { return r.Request == rollbackRequest(r.Command, r.Key()) }
 
 func rollbackRequest(command, claimKey string) string {
-	namespace, claim, _ := strings.Cut(claimKey, "/")
+	namespace, claim := splitKey(claimKey)
 	return command + " -n " + namespace + " pvc/" + claim + " --rollback"
 }
 
