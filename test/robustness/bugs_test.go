@@ -8,6 +8,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/internal/cluster"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
@@ -114,8 +115,13 @@ func (b leavesStep) CreateVolume(ctx context.Context, req *csi.CreateVolumeReque
 	return b.ControllerServer.CreateVolume(ctx, req)
 }
 
+// impostor takes the neighbour's bin for its own.
+type impostor struct{ cluster.Registry }
+
+func (impostor) ClusterID(context.Context) (string, error) { return "another-cluster", nil }
+
 func TestCheckerCatchesPlantedBugs(t *testing.T) {
-	blind := bug{configure: func(o *plugin.Options) { o.Users = nil }}
+	blind := bug{configure: func(o *plugin.Options) { o.Users, o.Registry, o.Disks.KeepDeletedFor = nil, nil, 0 }}
 	for violation, planted := range map[string]bug{
 		"wrong LUN":                    planted[wrongLUN](),
 		"early success":                planted[earlySuccess](),
@@ -128,6 +134,12 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 		"leak":                         planted[leavesStep](),
 		"wanted disk deleted: disk":    blind,
 		"published disk pulled":        blind,
+		"purged early":                 {configure: func(o *plugin.Options) { o.Disks.KeepDeletedFor /= 10 }},
+		"wanted disk deleted: " + neighbours: {configure: func(o *plugin.Options) {
+			if o.Registry != nil {
+				o.Registry = impostor{o.Registry}
+			}
+		}},
 	} {
 		t.Run(violation, func(t *testing.T) {
 			t.Parallel()

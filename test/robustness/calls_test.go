@@ -10,6 +10,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
@@ -55,6 +56,7 @@ type call struct {
 
 // truth is what Azure really had of the call's disk or snapshot when the call returned.
 type truth struct {
+	inBin            bool
 	exists, complete bool
 	state            string
 	sizeGiB          int
@@ -74,11 +76,11 @@ func isFinal(err error) bool {
 func (w *world) truthOf(c call) truth {
 	if c.snapshot == "" {
 		disk, exists := w.cloud.Disk(sim.DiskID(c.disk))
-		return truth{exists: exists, state: disk.ProvisioningState, sizeGiB: disk.SizeGiB, tag: disk.Tags["size"]}
+		return truth{inBin: disk.Tags[tags.Deleted] != "", exists: exists, state: disk.ProvisioningState, sizeGiB: disk.SizeGiB, tag: disk.Tags["size"]}
 	}
 	for _, stored := range w.cloud.Snapshots() {
 		if stored.Name == c.snapshot {
-			return truth{exists: true, complete: stored.Complete, state: stored.ProvisioningState}
+			return truth{inBin: stored.Tags[tags.Deleted] != "", exists: true, complete: stored.Complete, state: stored.ProvisioningState}
 		}
 	}
 	return truth{}

@@ -40,6 +40,8 @@ type checker struct {
 	exists map[string]bool
 	// wanted is true from a disk's successful creation until its deletion is rightly asked for.
 	wanted map[string]bool
+	// deletedAt is when it stopped being wanted.
+	deletedAt map[string]time.Time
 	// returned is when a deleted node came back, and lastFull when a full one lost a disk.
 	returned, lastFull map[string]time.Time
 	guests             map[pair]int
@@ -68,7 +70,8 @@ type seen struct{ absence, fullNode bool }
 
 func check(h *history) []string {
 	c := &checker{
-		history: h, exists: map[string]bool{}, wanted: map[string]bool{}, returned: map[string]time.Time{}, lastFull: map[string]time.Time{},
+		deletedAt: map[string]time.Time{},
+		history:   h, exists: map[string]bool{}, wanted: map[string]bool{}, returned: map[string]time.Time{}, lastFull: map[string]time.Time{},
 		guests: map[pair]int{}, listed: map[pair]bool{}, ownWrites: map[string]sim.Event{}, hiddenWrites: map[string]bool{},
 		published: map[pair]bool{}, unpublished: map[pair]bool{}, released: map[pair]bool{}, asked: map[pair]bool{}, overtaken: map[pair]location{},
 		firstDetached: map[pair]time.Time{}, running: map[*call]*seen{},
@@ -84,6 +87,10 @@ func check(h *history) []string {
 			c.judge(e.returned, during)
 		case e.checked != nil && !e.checked.truth.complete:
 			c.violated("lost backup: %s was reported ready, and is now %+v", e.checked.snapshot, e.checked.truth)
+		case e.undeleted != "":
+			c.wanted[e.undeleted] = true
+		case e.purgedEarly != "":
+			c.violated("purged early: %s", e.purgedEarly)
 		case e.event != nil:
 			c.apply(*e.event)
 		case e.note == restartNote:
@@ -112,6 +119,9 @@ func (c *checker) begin(began *call) {
 	}
 	switch key := (pair{began.disk, began.node}); began.method {
 	case remove:
+		if c.wanted[began.disk] {
+			c.deletedAt[began.disk] = c.now
+		}
 		delete(c.wanted, began.disk)
 	case publish:
 		delete(c.unpublished, key)
@@ -195,7 +205,7 @@ func holds(done *call) bool {
 	case snapshot:
 		return !done.ready || has.complete || (has.exists && done.class["instantAccessDurationMinutes"] != "")
 	default:
-		return !has.exists
+		return !has.exists || has.inBin
 	}
 }
 
@@ -211,6 +221,7 @@ func (c *checker) apply(e sim.Event) {
 	case sim.DiskCreated:
 		c.exists[key.disk] = true
 	case sim.DiskDeleted:
+		c.checkPurge(key.disk)
 		if c.exists[key.disk] = false; c.wanted[key.disk] || strings.HasPrefix(key.disk, foreignPrefix) {
 			c.violated("wanted disk deleted: %s", key.disk)
 		}

@@ -19,6 +19,8 @@ type entry struct {
 	checked *call
 	event   *sim.Event
 	note    string
+	// undeleted is a disk, and purgedEarly a snapshot.
+	undeleted, purgedEarly string
 	// misledUntil marks a fault under which the controller cannot know the present state of a VM.
 	misledUntil time.Time
 }
@@ -29,6 +31,8 @@ type history struct {
 	entries []entry
 	// slots and shares are the limits of each node and disk.
 	slots, shares map[string]int
+	// bin is true if deletions go to the recycle bin.
+	bin bool
 	// left is what Azure has when all is over.
 	left []string
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/kube"
@@ -70,6 +71,9 @@ func (w *world) startReplica() *replica {
 		kubernetes = must(kube.NewClient(r.link.Config(), kube.Options{DriverName: fakekube.Driver, Logger: log}))
 		watcher := kubernetes.Watch(r.alive)
 		options.Cluster, options.Users = watcher, watcher
+		if w.history.bin {
+			options.Registry, options.Disks.KeepDeletedFor = kubernetes.Registry("kube-system"), diskmanager.Period(binPeriod)
+		}
 	}
 	if w.bug.configure != nil {
 		w.bug.configure(&options)
@@ -80,21 +84,23 @@ func (w *world) startReplica() *replica {
 		r.service = w.bug.wrap(w, r.service)
 	}
 	if w.deployment == withLease {
-		w.background.Go(func() { w.lead(r, kubernetes, parts.Attacher) })
+		w.background.Go(func() { w.lead(r, kubernetes, parts) })
 	} else {
 		r.active.Store(true)
+		w.background.Go(func() { parts.Disks.SweepBin(r.alive) })
 	}
 	return r
 }
 
 // lead is a replica's time as a standby and then as the holder of the Lease.
-func (w *world) lead(r *replica, kubernetes *kube.Client, attacher *vmset.Attacher) {
+func (w *world) lead(r *replica, kubernetes *kube.Client, parts *plugin.Controller) {
 	lease, err := kubernetes.AcquireLease(r.alive, "kube-system", "controller", "host")
 	if err != nil {
 		return
 	}
 	r.lease.Store(lease)
-	attacher.TakeOver()
+	parts.Attacher.TakeOver()
+	w.background.Go(func() { parts.Disks.SweepBin(r.alive) })
 	w.history.add(entry{note: restartNote})
 	r.active.Store(r.answering.Err() == nil)
 	select {

@@ -63,6 +63,9 @@ func play(t *testing.T, seed uint64, planted bug) (h *history, violations []stri
 		// Anything that the controller still has in hand gets time to show.
 		time.Sleep(5 * time.Minute)
 		w.stroll(t.Context())
+		if w.afterlife.Wait(); h.bin {
+			time.Sleep(binEmpties)
+		}
 		for _, disk := range w.cloud.Disks() {
 			h.left = append(h.left, disk.Name)
 		}

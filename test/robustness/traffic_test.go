@@ -97,8 +97,12 @@ func (v *volume) reclaim(ctx context.Context, random *rand.Rand, record *corev1.
 		v.persist(ctx, random, call{method: remove, disk: record.Name, premature: true}, always)
 		v.kubernetes.remove(moved)
 	}
+	asked := time.Now()
 	v.persist(ctx, random, call{method: remove, disk: record.Name}, nil)
 	v.kubernetes.remove(record)
+	if own := v.random(random.Uint64()); v.history.bin && time.Since(asked) < binPeriod/3 && own.IntN(3) == 0 {
+		v.afterlife.Go(func() { v.regret(ctx, own, record.Name) })
+	}
 }
 
 func always(error) bool { return true }
@@ -179,6 +183,9 @@ func (v *volume) backUp(ctx context.Context, random *rand.Rand, taken func()) {
 	}
 	v.kubernetes.put(fakekube.Going(content))
 	want.method = removeSnapshot
+	if asked := time.Now(); v.history.bin && done.ready {
+		v.afterlife.Go(func() { v.watchBin(ctx, want, asked) })
+	}
 	v.persist(ctx, random, want, nil)
 	v.kubernetes.remove(content)
 }

@@ -42,6 +42,8 @@ type world struct {
 	closed bool
 	// background is what the replicas have running.
 	background sync.WaitGroup
+	// afterlife is what users do about things in the bin, which outlasts the recovery limit.
+	afterlife sync.WaitGroup
 }
 
 // random gives each actor a stream of its own, so that the order of goroutines does not change its choices.
@@ -80,6 +82,9 @@ func newWorld(seed uint64) *world {
 		w.kubernetes = newKubernetes()
 	}
 	w.history.notef("seed %d, %s, role lacks %q, Kubernetes %v, switches %v", seed, w.deployment, lacking, w.kubernetes != nil, switches.On())
+	if w.kubernetes != nil && w.random(4).IntN(3) == 0 {
+		w.openBin()
+	}
 	w.cloud.AddGroup(sim.Subscription, backupGroup)
 	kinds := []sim.NodeKind{sim.Uniform, sim.Flexible, sim.Standalone}
 	if w.zone = pick(random, "", "1"); w.zone == "" {
