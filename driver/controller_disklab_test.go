@@ -85,13 +85,14 @@ func (l *diskLab) restart() {
 		kubernetes, err := kube.NewClient(l.api.Config(), kube.Options{DriverName: fakekube.Driver})
 		l.ok(err)
 		watcher := kubernetes.Watch(watching)
-		attaching.Cluster, attaching.Users, managed.Users = watcher, watcher, watcher
+		attaching.Cluster, attaching.Users, managed.Users, managed.Registry = watcher, watcher, watcher, kubernetes.Registry("kube-system")
 	}
 	attacher := vmset.NewAttacher(attaching)
 	if l.adjust != nil {
 		l.adjust(&managed)
 	}
 	disks := diskmanager.New(managed)
+	go disks.SweepBin(watching)
 	volumes := inventory.New(inventory.Config{Client: client, Membership: members, Attacher: attacher, Records: l.records, Home: home})
 	l.attacher = attacher
 	l.Controller = NewController(ControllerConfig{DriverName: "disk.csi.azure.com", Attacher: attacher, Disks: disks, Inventory: volumes, Logger: slog.New(slog.DiscardHandler)})

@@ -33,7 +33,7 @@ func (a *app) planned(cmd *cobra.Command, replaces bool, plan planFunc) *cobra.C
 		cmd.MarkFlagsMutuallyExclusive("finish", "rollback")
 	}
 	cmd.ValidArgsFunction = a.completeSubject
-	cmd.RunE = a.connected(func(ctx context.Context, s *session, args []string) (err error) {
+	cmd.RunE = a.connected(func(ctx context.Context, s *session, args []string) error {
 		p := a.printer(a.out)
 		if a.forPrograms() {
 			p = a.printer(a.errOut)
@@ -43,16 +43,20 @@ func (a *app) planned(cmd *cobra.Command, replaces bool, plan planFunc) *cobra.C
 			a.status.clear()
 			p.Step(step, time.Since(began))
 		}}
-		var steps *replace.Plan
-		if !finish && !rollback {
-			steps, err = plan(ctx, c, s.namespace, args)
-		} else if claims, claimsErr := claimsIn(args, s.namespace); claimsErr != nil {
-			return claimsErr
-		} else if finish {
-			steps, err = c.PlanFinish(ctx, s.namespace, claims)
-		} else {
-			steps, err = c.PlanRollback(ctx, cmd.Name(), s.namespace, claims)
+		makePlan := func() (*replace.Plan, error) {
+			if !finish && !rollback {
+				return plan(ctx, c, s.namespace, args)
+			}
+			claims, err := claimsIn(args, s.namespace)
+			if err != nil {
+				return nil, err
+			}
+			if finish {
+				return c.PlanFinish(ctx, s.namespace, claims)
+			}
+			return c.PlanRollback(ctx, cmd.Name(), s.namespace, claims)
 		}
+		steps, err := makePlan()
 		if err != nil {
 			return fmt.Errorf("%w. Nothing was changed", err)
 		}
@@ -60,6 +64,12 @@ func (a *app) planned(cmd *cobra.Command, replaces bool, plan planFunc) *cobra.C
 		p.Replacement(steps)
 		done := len(steps.Actions) == 0
 		if !done && !dryRun && (yes || a.confirm(ctx, "")) {
+			// The question may have waited for long.
+			if shown := steps.Actions; !yes {
+				if steps, err = makePlan(); err != nil || !slices.Equal(steps.Actions, shown) {
+					return fmt.Errorf("%w. Nothing was changed", cmp.Or(err, errors.New("the cluster has changed since that plan; run the command again")))
+				}
+			}
 			began = time.Now()
 			err = c.Apply(ctx, steps)
 			a.status.clear()

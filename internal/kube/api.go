@@ -47,6 +47,8 @@ type API struct {
 
 	reviews authorizationclient.AuthorizationV1Interface
 	custom  dynamic.Interface
+	// root reaches any path of the server.
+	root rest.Interface
 }
 
 // NewAPI makes no request. All resources share the config's QPS and Burst, and timeout bounds each request about one object.
@@ -94,7 +96,7 @@ func NewAPI(config *rest.Config, timeout time.Duration) (API, error) {
 		Namespaces:       clusterWide("namespaces", timeout, core.Namespaces),
 		Leases:           namespaced("leases", timeout, coordination.Leases),
 		CSIDrivers:       clusterWide("csidrivers", timeout, storage.CSIDrivers),
-		reviews:          reviews, custom: custom,
+		reviews:          reviews, custom: custom, root: core.RESTClient(),
 	}
 	api.Nodes.pageSize = nodePageSize
 	return api, nil

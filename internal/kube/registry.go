@@ -105,7 +105,7 @@ func firstMode(modes []corev1.PersistentVolumeAccessMode) string {
 func OriginOf(v *corev1.PersistentVolume) tags.Origin {
 	claim := ptr.Deref(v.Spec.ClaimRef, corev1.ObjectReference{})
 	origin := tags.Origin{
-		Namespace: claim.Namespace, Name: tags.RealClaim(claim.Name), Class: volume.GetPersistentVolumeClass(v),
+		Namespace: claim.Namespace, Name: claim.Name, Class: volume.GetPersistentVolumeClass(v),
 		VolumeMode: string(ptr.Deref(v.Spec.VolumeMode, corev1.PersistentVolumeFilesystem)), AccessMode: firstMode(v.Spec.AccessModes),
 	}
 	switch {

@@ -22,6 +22,8 @@ func TestBadValuesAreRefusedWithTheirCause(t *testing.T) {
 		least + "cloudConfig: {secretName: azure}":                         "remove one of the two",
 		least + "driverName: other.example.com":                            "trial.nodeLabels",
 		least + "node: {maxUnavailable: banana}":                           "/node/maxUnavailable",
+		least + "recycleBin: {keepDeletedFor: 7}":                          "/recycleBin/keepDeletedFor",
+		least + "recycleBin: {keepDeletedFor: 1w}":                         "/recycleBin/keepDeletedFor",
 		least + "node: {maxUnavailable: 0}":                                "/node/maxUnavailable",
 		least + "controller: {replica: 3}":                                 "'replica' not allowed",
 		least + "controller: {resources: {limit: {memory: 1Gi}}}":          "'limit' not allowed",
@@ -91,6 +93,10 @@ func TestTheControllerHasNoMoreOfTheHostThanItsLoginNeeds(t *testing.T) {
 	if pod := all.controller(t); !pod.HostNetwork || len(pod.Containers[0].Ports) > 0 || pod.SecurityContext.RunAsNonRoot != nil {
 		t.Errorf("two of these cannot start on one node: %+v", pod)
 	}
+}
+
+func TestOneValueTurnsTheBinOn(t *testing.T) {
+	render(t, least, "recycleBin: {keepDeletedFor: 7d}").find(t, "StatefulSet", "azdisk-controller").has(t, "--keep-deleted-for=7d")
 }
 
 func TestOneValueSendsEveryImageToAMirror(t *testing.T) {

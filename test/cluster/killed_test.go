@@ -15,12 +15,19 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
-func stepIndex(name string) int {
-	return slices.IndexFunc(replace.Steps, func(step replace.Step) bool { return step.Name == name })
+// reports is true of a line that says that a step is done, or one after it.
+func reports(line, name string) bool {
+	first := slices.IndexFunc(replace.Steps, func(step replace.Step) bool { return step.Name == name })
+	return slices.ContainsFunc(replace.Steps[first:], func(step replace.Step) bool { return strings.Contains(line, step.Done) })
 }
 
-// killAfter kills a command as soon as it has reported a step, or one after it.
 func (s space) killAfter(step, command string) {
+	s.t.Helper()
+	s.killWhen(command, func(line string) bool { return reports(line, step) })
+}
+
+// killWhen kills a command at the first line of its output that is due.
+func (s space) killWhen(command string, due func(line string) bool) {
 	s.t.Helper()
 	line := s.commandLine(command)
 	cmd := exec.CommandContext(s.t.Context(), line[0], line[1:]...)
@@ -32,12 +39,12 @@ func (s space) killAfter(step, command string) {
 	var said []string
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		said = append(said, lines.Text())
-		if slices.ContainsFunc(replace.Steps[stepIndex(step):], func(step replace.Step) bool { return strings.Contains(lines.Text(), step.Done) }) {
+		if due(lines.Text()) {
 			_ = cmd.Process.Kill() // It may have ended.
 			return
 		}
 	}
-	s.t.Fatalf("%s ended before its step %s:\n%s", command, step, strings.Join(said, "\n"))
+	s.t.Fatalf("%s ended too soon:\n%s", command, strings.Join(said, "\n"))
 }
 
 func killedAtEachStep(flow func(s space, step string)) map[string]func(space) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/azdisk/azdisk-csi/internal/azure/tags"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 )
 
@@ -27,6 +28,10 @@ func TestRecovery(t *testing.T) {
 		"a source that is attached":       attachedSourceVoidsCopy,
 		"with rights in Kubernetes alone": movesWithoutAzure,
 		"an in-tree volume":               inTreeVolumeMoves,
+		"a claim with owners":             ownersAreKeptIfTheyLive,
+		"a rollback during the copy":      rollbackDuringCopy,
+		"a restore to a free name":        restoreHoldsFreeName,
+		"a namespace that is deleted":     namespaceGoesInMidMove,
 	}))
 	t.Run("a move is killed", together(killedAtEachStep(moveKilled)))
 	t.Run("a restore is killed", together(killedAtEachStep(restoreKilled)))
@@ -165,6 +170,12 @@ func isRestored(s space) {
 	s.assertHolds(postgres, all)
 	s.azdisk("restore" + bothClaims + " --finish --yes")
 
+	s.killAfter("release", "restore"+bothClaims+" --from data --from wal --yes --stop")
+	s.azdisk("restore" + bothClaims + " --rollback --yes --stop")
+	s.await("pod/"+postgres, readyStatus, "True")
+	s.assertHolds(postgres, all)
+	s.azdisk("restore" + bothClaims + " --finish --yes")
+
 	elsewhere := newSpace(s.t)
 	elsewhere.azdisk("restore" + bothClaims + " --from " + s.name + "/data --from " + s.name + "/wal --yes")
 	elsewhere.startPostgres("postgres")
@@ -242,4 +253,76 @@ func inTreeVolumeMoves(s space) {
 	if sku := s.disk(journalClaim).SKU; sku != "Premium_ZRS" || len(s.volumes()) != 1 {
 		s.t.Errorf("the disk is %s, and the volumes are %v", sku, s.volumes())
 	}
+}
+
+// The loss of an owner deletes the claim, and would delete the one that is made in its place.
+func ownersAreKeptIfTheyLive(s space) {
+	hasMark := startJournal(s)
+	s.class("premium", "skuName: Premium_LRS")
+	const move = "move pvc/" + journalClaim + " --yes --class "
+	s.kubectl("create", "configmap", "owner")
+	s.kubectl("patch", "pvc/"+journalClaim, `--patch={"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":"owner","uid":"`+s.get("configmap/owner", "{.metadata.uid}")+`"}]}}`)
+	s.azdisk(move + "premium --stop")
+	s.await("pvc/"+journalClaim, "{.metadata.ownerReferences[*].name}", "owner")
+	hasMark(journal)
+
+	s.wantCLI(move+"azdisk-xfs", false, "Paused")
+	s.scaleJournal("0")
+	s.kubectl("delete", "configmap/owner", "--cascade=foreground")
+	s.azdisk(move + "azdisk-xfs")
+	s.scaleJournal("1")
+	hasMark(journal)
+	s.await("pvc/"+journalClaim, "{.metadata.ownerReferences}{.metadata.deletionTimestamp}", "")
+}
+
+func rollbackDuringCopy(s space) {
+	hasMark := startJournal(s)
+	s.applyText(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: retained}, provisioner: disk.csi.azure.com, reclaimPolicy: Retain, parameters: {skuName: Premium_ZRS}}`)
+	const move = "move pvc/" + journalClaim + " --yes --stop "
+	s.killWhen(move+"--class retained", func(line string) bool {
+		if !reports(line, "detach") {
+			return false
+		}
+		await(s.t, "the temporary claim", true, func() bool { return strings.Contains(s.get("pvc", "{.items[*].metadata.name}"), tags.StandInInfix) })
+		return true
+	})
+	s.azdisk(move + "--rollback")
+	hasMark(journal)
+	s.assertTidy("move")
+}
+
+func restoreHoldsFreeName(s space) {
+	startJournal(s)
+	s.write("saved")
+	s.snapshot("backup", journalClaim)
+	s.await("volumesnapshot/backup", "{.status.readyToUse}", "true")
+	s.scaleJournal("0")
+	s.kubectl("delete", "pvc/"+journalClaim)
+	const restore = "restore pvc/" + journalClaim + " --yes "
+	s.killAfter("keep", restore+"--from backup")
+	s.azdisk(restore + "--rollback")
+	s.await("pvc", "{.items[*].metadata.name}", "")
+
+	s.killAfter("keep", restore+"--from backup")
+	s.kubectl("scale", "statefulset/journal", "--replicas=1")
+	if seen, runs := s.provoke(); runs {
+		s.t.Fatalf("a pod started meanwhile, and saw %q", seen)
+	}
+	s.azdisk(restore + "--from backup")
+	s.assertMark("saved")
+	s.assertTidy("restore")
+}
+
+func namespaceGoesInMidMove(s space) {
+	hasMark, volume := startJournal(s), s.journalVolume()
+	s.class("zrs", "skuName: Premium_ZRS")
+	const move = "move pvc/" + journalClaim + " --yes "
+	s.wantCLI(move+"--class zrs", false, "Paused")
+	s.kubectl("delete", "namespace", s.name, "--wait=false")
+	s.azdisk(move + "--rollback")
+	s.kubectl("wait", "--for=delete", "namespace/"+s.name, "--timeout=3m")
+	s.azdisk("adopt pv/" + volume + " --yes")
+	s.apply("statefulset.yaml")
+	hasMark(journal)
+	s.kubectl("patch", "pv/"+s.journalVolume(), reclaim("Delete"))
 }

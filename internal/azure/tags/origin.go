@@ -57,6 +57,7 @@ func (o Origin) Tags(snapshot bool) map[string]string {
 }
 
 // StandInInfix joins a claim's name to the ID of a temporary claim, through which the CLI has a disk made for the first.
+// A disk that the CLI gives up enters the recycle bin under such a name, so that it does not pass for the claim's own.
 const StandInInfix = ".azdisk-"
 
 var standInSuffix = regexp.MustCompile(regexp.QuoteMeta(StandInInfix) + `[a-z0-9]{6}-\d+$`)

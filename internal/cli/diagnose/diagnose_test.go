@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -37,7 +38,7 @@ type world struct {
 
 func newWorld() *world {
 	w := &world{
-		Facts:      &facts.Facts{Now: now, Home: home, Sizes: map[string]azure.Size{"small": {MaxDataDisks: 4}}},
+		Facts:      &facts.Facts{Now: now, Home: home, ClusterID: "ours", Sizes: map[string]azure.Size{"small": {MaxDataDisks: 4}}},
 		pod:        &facts.Pod{Namespace: "ns", Name: "db", UID: "new", Node: "n", Started: true, Claims: []string{"data"}, Placed: now},
 		claim:      &facts.Claim{Namespace: "ns", Name: "data", Phase: "Bound", Volume: "pv"},
 		attachment: &facts.Attachment{Name: "va", Node: "n", Volume: "pv", Attached: true, Taken: true, Created: now},
@@ -55,9 +56,18 @@ func newWorld() *world {
 	return w
 }
 
-func (w *world) spareDisk(tags map[string]string, created time.Time) {
+// ofCluster returns the tags of a cluster's disk, which with a due time is in its bin.
+func ofCluster(id string, due time.Time) map[string]string {
+	tagSet := maps.Clone(ourTags)
+	if tagSet[tags.Cluster] = id; !due.IsZero() {
+		tagSet[tags.Deleted] = tags.Mark{Cluster: id, Deleted: longAgo, Due: due}.String()
+	}
+	return tagSet
+}
+
+func (w *world) spareDisk(tagSet map[string]string, created time.Time) {
 	id := azure.ID{Group: home, Type: azure.TypeDisk, Name: "spare"}
-	w.Disks.Put(id.Key(), &azure.Disk{ID: id, Tags: tags, SizeGiB: 8, Created: created})
+	w.Disks.Put(id.Key(), &azure.Disk{ID: id, Tags: tagSet, SizeGiB: 8, Created: created})
 }
 
 func (w *world) snapshot(name string) azure.ID {
@@ -87,6 +97,10 @@ func TestAudit(t *testing.T) {
 		"a new disk with no volume":   {func(w *world) { w.spareDisk(ourTags, now) }, nil},
 		"someone else's disk":         {func(w *world) { w.spareDisk(nil, longAgo) }, nil},
 		"volumes could not be listed": {func(w *world) { w.spareDisk(ourTags, longAgo); w.Volumes.Complete = false }, nil},
+		"our own disk, by its tag":    {func(w *world) { w.spareDisk(ofCluster("ours", time.Time{}), longAgo) }, []Cause{UnreferencedDisk}},
+		"a neighbour's disk":          {func(w *world) { w.spareDisk(ofCluster("another", time.Time{}), longAgo) }, nil},
+		"a disk in the bin":           {func(w *world) { w.spareDisk(ofCluster("ours", now), longAgo) }, nil},
+		"one that is overdue there":   {func(w *world) { w.spareDisk(ofCluster("ours", now.Add(-3*time.Hour)), longAgo) }, []Cause{InRecycleBin}},
 		"a snapshot with no record":   {func(w *world) { w.snapshot("old") }, []Cause{UnreferencedSnapshot}},
 		"both halves of a copy": {func(w *world) {
 			w.snapshot("local_copy")

@@ -119,11 +119,19 @@ func (p *planner) rescue(ctx context.Context, a Adoption) error {
 // releasedFrom returns the volume that an earlier claim of the name has left, or nil. What a replacement keeps is for its rollback.
 func (p *planner) releasedFrom(t *target) (*corev1.PersistentVolume, error) {
 	var names []string
+	var earlier string
 	for _, v := range p.volumes {
 		to, kept := ptr.Deref(v.Spec.ClaimRef, corev1.ObjectReference{}), slices.ContainsFunc(p.known, func(r *Record) bool { return r.home == v.Name })
-		if to.Namespace == t.Namespace && to.Name == t.Claim && v != t.current && v.DeletionTimestamp == nil && (!kept || t.claim == nil) {
+		switch {
+		case to.Namespace != t.Namespace || to.Name != t.Claim || v == t.current || v.DeletionTimestamp != nil:
+		case kept:
+			earlier = v.Name
+		default:
 			names = append(names, v.Name)
 		}
+	}
+	if len(names) == 0 && earlier != "" && t.current == nil {
+		return nil, fmt.Errorf("the last volume of claim %s is gone; see `azdisk undelete` for its disk. Volume %s has older data, and is taken only as pv/%[2]s", t.Key(), earlier)
 	}
 	if len(names) > 1 {
 		return nil, fmt.Errorf("volumes %s were all claim %s's; name the right one as pv/NAME", strings.Join(names, " and "), t.Key())
@@ -158,7 +166,7 @@ func (p *planner) adoptByID(ctx context.Context, a Adoption, consent Consent) er
 		return err
 	}
 	origin := tags.OriginOf(disk.Tags, false)
-	if a.Claim != "" {
+	if origin.Name = tags.RealClaim(origin.Name); a.Claim != "" {
 		origin.Namespace, origin.Name = a.Namespace, a.Claim
 	}
 	if origin.Name == "" {

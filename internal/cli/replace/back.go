@@ -19,22 +19,78 @@ func (c *Cluster) PlanRollback(ctx context.Context, command, namespace string, c
 	if err == nil {
 		err = p.expect(namespace, claims)
 	}
-	for _, claim := range claims {
-		if err == nil {
-			err = p.rollBack(ctx, facts.Key(namespace, claim))
-		}
-	}
 	if err != nil {
 		return nil, err
+	}
+	// While one replacement is being called off, an earlier one of another claim is not what is meant.
+	meant := ""
+	for _, claim := range claims {
+		last := p.latest(facts.Key(namespace, claim))
+		if last == nil || last.rollsBack() {
+			continue
+		}
+		if last.Command != command {
+			return nil, fmt.Errorf("the last replacement of claim %s was by `azdisk %s`; to undo that, give --rollback to that command", last.Key(), last.Command)
+		}
+		if !last.underWay() {
+			continue
+		}
+		meant = last.Request
+		if past, err := p.isPastCallingOff(ctx, last); past || err != nil {
+			return &p.Plan, cmp.Or(err, p.endFirst(last, claims))
+		}
+	}
+	for _, claim := range claims {
+		if err := p.rollBack(ctx, facts.Key(namespace, claim), meant); err != nil {
+			return nil, err
+		}
 	}
 	return &p.Plan, nil
 }
 
-func (p *planner) rollBack(ctx context.Context, key string) error {
+// isPastCallingOff is true once the old claim no longer locks the name, and only the new volume's reservation keeps an empty disk from it.
+func (p *planner) isPastCallingOff(ctx context.Context, r *Record) (bool, error) {
+	claim, err := p.API.Claims.In(r.Namespace).Get(ctx, r.Claim)
+	closing, namespaceErr := p.isClosing(ctx, r.Namespace)
+	to := cmp.Or(p.volume(r.To), &corev1.PersistentVolume{})
+	switch err = cmp.Or(err, namespaceErr); {
+	case err != nil || closing || to.DeletionTimestamp != nil || to.Spec.ClaimRef == nil || to.Spec.ClaimRef.Name != r.Claim:
+		return false, err
+	case claim != nil && r.Old != nil && claim.UID == r.Old.UID:
+		return claim.DeletionTimestamp != nil && !p.isHeld(claim), nil
+	case claim == nil || claim.Spec.VolumeName == "":
+		return r.From != "", nil
+	}
+	return claim.Spec.VolumeName == r.To, nil
+}
+
+// endFirst ends a request for all of its claims, and then returns them all at once, so that no pod starts on some old disks and some new.
+func (p *planner) endFirst(past *Record, claims []string) error {
+	if !past.keepsDisk() {
+		return fmt.Errorf("the %s of claim %s replaces no disk, and is past calling off; end it with `azdisk %s`", past.Command, past.Key(), past.Request)
+	}
+	for _, r := range p.known {
+		if r.underWay() && r.Request == past.Request && p.latest(r.Key()) == r {
+			p.records = append(p.records, r)
+		}
+	}
+	p.act("End `azdisk %s`, which is past calling off, and then return to the old disks.", past.Request)
+	addOnce(&p.Warnings, "Whatever pods have written to a new disk is not on the old one. It stays on the new one, which is kept.")
+	p.chores = append(p.chores, func(ctx context.Context) error {
+		rest, err := p.PlanRollback(ctx, past.Command, past.Namespace, claims)
+		if err != nil {
+			return err
+		}
+		return p.Apply(ctx, rest)
+	})
+	return nil
+}
+
+func (p *planner) rollBack(ctx context.Context, key, meant string) error {
 	last := p.latest(key)
 	switch {
-	case last == nil:
-		addOnce(&p.Notes, "Claim %s has no replacement under way, and no disk is kept for it.", key)
+	case last == nil || (!last.underWay() && meant != "" && last.Request != meant):
+		addOnce(&p.Notes, "Claim %s has nothing to roll back.", key)
 		_, err := p.mustExist(ctx, key)
 		return err
 	case last.rollsBack() && last.underWay():
@@ -48,77 +104,82 @@ func (p *planner) rollBack(ctx context.Context, key string) error {
 	}
 	p.command, p.request = last.Command, rollbackRequest(last.Command, key)
 	t, err := p.look(ctx, last.Namespace, last.Claim)
-	if err != nil {
+	closing, namespaceErr := p.isClosing(ctx, last.Namespace)
+	if err = cmp.Or(err, namespaceErr); err != nil {
 		return err
 	}
-	untouched := t.claim != nil && last.Old != nil && t.claim.UID == last.Old.UID
-	switch {
-	case !last.underWay():
+	if !last.underWay() {
 		return p.returnTo(ctx, t, last)
-	case (untouched && t.claim.DeletionTimestamp == nil) || (last.Old == nil && last.Copy != nil && t.claim == nil):
-		p.act("Call off the %s of claim %s. It has not left its disk, so nothing is lost.", last.Command, key)
-		p.chores = append(p.chores, func(ctx context.Context) error { return p.callOff(ctx, last) })
-		return nil
-	case untouched && p.isHeld(t.claim) && t.current != nil:
-		p.act("Call off the %s of claim %s, and make it again on its own disk. Nothing is lost.", last.Command, key)
-		t.Abandons, t.Policy = last, last.OldPolicy
-		if err := p.reuse(t, t.current); err != nil {
-			return err
-		}
-		return p.add(ctx, t, t.current.Spec.Capacity)
-	case !last.keepsDisk():
-		return fmt.Errorf("the %s of claim %s replaces no disk, and is past calling off; end it with `azdisk %s`", last.Command, key, last.Request)
 	}
-	// The name is free, so only the new volume's reservation keeps an empty disk from it.
-	p.act("End the %s of claim %s, which is past calling off, and then return it to volume %s.", last.Command, key, last.From)
-	addOnce(&p.Warnings, "Whatever pods have written to the new disk of claim %s is not on the old one. It stays on the new one, which is kept.", last.Claim)
-	p.records = append(p.records, last)
-	p.chores = append(p.chores, func(ctx context.Context) error {
-		rest, err := p.PlanRollback(ctx, last.Command, last.Namespace, []string{last.Claim})
-		if err != nil {
-			return err
+	own := p.volume(last.From)
+	switch {
+	case own == nil:
+		p.act("Call off the %s of claim %s, which is left without a disk.", last.Command, key)
+		if last.Volume != nil {
+			addOnce(&p.Afterwards, "Disk %s is kept, outside the recycle bin. `azdisk adopt` takes it by that ID.", handleOf(last.Volume))
 		}
-		return p.Apply(ctx, rest)
-	})
+	case closing:
+		p.act("Call off the %s of claim %s, whose namespace is being deleted.", last.Command, key)
+		addOnce(&p.Afterwards, "Its disk is kept. `azdisk adopt pv/%s` brings it back.", own.Name)
+	case t.current == own && t.claim.DeletionTimestamp == nil:
+		p.act("Call off the %s of claim %s. It has not left its disk, so nothing is lost.", last.Command, key)
+	default:
+		p.act("Call off the %s of claim %s, and make it again on its own disk. Nothing is lost.", last.Command, key)
+		t.Abandons = last
+		return p.giveBack(ctx, t, last, own.Spec.Capacity)
+	}
+	p.chores = append(p.chores, func(ctx context.Context) error { return p.callOff(ctx, last, own != nil && !closing) })
 	return nil
 }
 
 func (p *planner) returnTo(ctx context.Context, t *target, last *Record) error {
-	kept := p.volume(last.From)
+	if t.current != nil && t.From != last.To {
+		return fmt.Errorf("claim %s has been given another volume since its %s; `azdisk adopt pv/%s` gives it the kept disk", t.Key(), last.Command, last.From)
+	}
+	capacity, err := p.capacityOf(ctx, p.volume(last.From))
+	if err != nil {
+		return err
+	}
+	p.act("Return claim %s to the disk of volume %s, as it was before the %s.", t.Key(), last.From, last.Command)
+	addOnce(&p.Warnings, "All that was written to claim %s since about %s is not on that disk. It stays on the present one, which is kept.", t.Claim, when(last.Ended))
+	return p.giveBack(ctx, t, last, capacity)
+}
+
+// giveBack has the claim get the disk, the class and the policy that it had before last.
+func (p *planner) giveBack(ctx context.Context, t *target, last *Record, capacity corev1.ResourceList) error {
 	if t.New == nil {
 		t.New = last.Old.DeepCopy()
 		t.New.UID = ""
 	}
 	t.New.Spec.StorageClassName, t.Policy = last.Old.Spec.StorageClassName, last.OldPolicy
-	// What the restore itself added to the size is taken back.
+	// What a restore itself added to the size is taken back.
 	if t.New.Spec.Resources.Requests.Storage().Equal(*last.New.Spec.Resources.Requests.Storage()) {
 		t.New.Spec.Resources.Requests = last.Old.Spec.Resources.Requests
 	}
-	if err := p.reuse(t, kept); err != nil {
+	if err := p.reuse(t, p.volume(last.From)); err != nil {
 		return err
 	}
-	capacity, err := p.capacityOf(ctx, kept)
-	if err != nil {
-		return err
-	}
-	p.act("Return claim %s to the disk of volume %s, as it was before the %s.", t.Key(), kept.Name, last.Command)
-	addOnce(&p.Warnings, "All that was written to claim %s since about %s is not on that disk. It stays on the present one, which is kept.", t.Claim, when(last.Ended))
 	return p.add(ctx, t, capacity)
 }
 
-// callOff removes the record last, so that a run that is killed can be repeated.
-func (c *Cluster) callOff(ctx context.Context, r *Record) error {
-	err := c.undo(ctx, r)
-	if err == nil {
-		err = c.setHold(ctx, r, false)
+// callOff removes the record last, so that a run that is killed can be repeated. Only a claim that stays gets its volume's policy back.
+func (c *Cluster) callOff(ctx context.Context, r *Record, claimStays bool) error {
+	if err := c.undo(ctx, r); err != nil {
+		return err
 	}
-	if err == nil && r.Volume != nil {
-		// Once this volume is gone, nothing but its policy keeps the old one's disk.
-		if claim, _ := c.oldClaim(ctx, r); claim == nil || claim.DeletionTimestamp != nil {
-			return fmt.Errorf("claim %s has been deleted meanwhile; run the command again", r.Key())
+	if claim, err := c.oldClaim(ctx, r); claimStays && (claim == nil || claim.DeletionTimestamp != nil) {
+		return cmp.Or(err, fmt.Errorf("claim %s has been deleted meanwhile; run the command again", r.Key()))
+	}
+	// A run that was killed while it took the name has not stored which claim that was.
+	if claim, _ := c.API.Claims.In(r.Namespace).Get(ctx, r.Claim); r.Old == nil && c.isHeld(claim) {
+		if r.Old = claim; claim.Spec.VolumeName == r.aliasName() {
+			if err := c.API.Claims.Delete(ctx, claim, nil); err != nil {
+				return err
+			}
 		}
 	}
-	if err == nil && r.From != "" {
+	err := c.setHold(ctx, r, false)
+	if err == nil && claimStays {
 		err = c.setPolicy(ctx, r.From, r.OldPolicy)
 	}
 	if err != nil {
@@ -127,9 +188,11 @@ func (c *Cluster) callOff(ctx context.Context, r *Record) error {
 	return c.erase(ctx, r)
 }
 
-// abandon is callOff for a claim that another replacement holds now.
-func (c *Cluster) abandon(ctx context.Context, r *Record) error {
-	err := c.undo(ctx, r)
+// abandon is callOff for a claim that another replacement holds now. A copy that is still being made is left to the last step, since pods are down.
+func (c *Cluster) abandon(ctx context.Context, r *Record) (err error) {
+	if r.To != "" {
+		err = c.undo(ctx, r)
+	}
 	if err == nil && r.Change != nil {
 		if disk, readErr := c.readDisk(ctx, r.Volume.Spec.CSI.VolumeHandle); readErr != nil || !r.OldSKU.Is(disk.SKU) {
 			err = c.change(ctx, r, diskmanager.Performance{SKU: r.OldSKU})
@@ -203,8 +266,8 @@ func (p *planner) finish(ctx context.Context, key string) error {
 		return nil
 	}
 	// Otherwise a kept disk may be the only one with the data.
-	if claim.DeletionTimestamp != nil || claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName != kept[0].To {
-		return fmt.Errorf("claim %s is no longer on volume %s, which replaced the kept disk; see `azdisk explain -n %s pvc/%s` first", key, kept[0].To, claim.Namespace, claim.Name)
+	if claim.DeletionTimestamp != nil || claim.Status.Phase != corev1.ClaimBound || !slices.Contains(p.naming(kept[0].Disk), p.volume(claim.Spec.VolumeName)) {
+		return fmt.Errorf("claim %s is no longer on the disk that replaced the kept one; see `azdisk explain -n %s pvc/%s` first", key, claim.Namespace, claim.Name)
 	}
 	for _, r := range kept {
 		volume := p.volume(r.home)
@@ -212,18 +275,18 @@ func (p *planner) finish(ctx context.Context, key string) error {
 			return fmt.Errorf("volume %s, which was kept, has been given to a claim since", volume.Name)
 		}
 		p.act("Delete volume %s and its disk, which claim %s left at %s.", volume.Name, key, when(r.Ended))
-		p.chores = append(p.chores, func(ctx context.Context) error { return p.deleteKept(ctx, volume) })
+		p.chores = append(p.chores, func(ctx context.Context) error { return p.deleteKept(ctx, r, volume) })
 	}
 	addOnce(&p.Warnings, "There is no rollback afterwards. Unless it has a recycle bin, nothing brings a deleted disk back.")
 	return nil
 }
 
-func (c *Cluster) deleteKept(ctx context.Context, volume *corev1.PersistentVolume) error {
+func (c *Cluster) deleteKept(ctx context.Context, r *Record, volume *corev1.PersistentVolume) error {
 	// The provisioner deletes only what says that it is its own, which a static volume does not.
 	annotations := object{provisionedBy: cmp.Or(volume.Annotations[provisionedBy], c.Driver)}
 	err := c.patchVolume(ctx, volume.Name, object{
 		"metadata": object{"resourceVersion": volume.ResourceVersion, "annotations": annotations},
-		"spec":     object{"persistentVolumeReclaimPolicy": corev1.PersistentVolumeReclaimDelete},
+		"spec":     object{"persistentVolumeReclaimPolicy": corev1.PersistentVolumeReclaimDelete, "claimRef": object{"name": r.standInName()}},
 	})
 	if err != nil {
 		return err

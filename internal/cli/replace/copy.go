@@ -34,7 +34,7 @@ func (r *Record) scaffoldName() string { return "azdisk-" + r.ID }
 func (r *Record) aliasName() string { return r.scaffoldName() + "-source" }
 
 func (r *Record) standInName() string {
-	return r.Claim + tags.StandInInfix + r.ID + "-" + strconv.Itoa(r.Copy.Attempt)
+	return r.Claim + tags.StandInInfix + r.ID + "-" + strconv.Itoa(cmp.Or(r.Copy, &Copy{}).Attempt)
 }
 
 func (c *Cluster) scaffold(r *Record, namespace, name string) metav1.ObjectMeta {
@@ -88,7 +88,7 @@ func (c *Cluster) prepare(ctx context.Context, r *Record) error {
 		err = create(ctx, c.API.Claims.In(r.Namespace), claim)
 	}
 	if err == nil {
-		_, err = c.awaitBound(ctx, r.Namespace, claim.Name, "the alias of its disk")
+		_, err = c.awaitBound(ctx, r.Namespace, claim.Name, "the alias of its disk", false)
 	}
 	if err != nil || r.Copy.WarmUp == "" {
 		return err
@@ -125,8 +125,11 @@ func isRefusal(message string) bool {
 	}, reason.In(message))
 }
 
+var errRefused = errors.New("the driver cannot make its disk")
+
 // awaitBound shows what the provisioner says meanwhile, and returns the claim's volume.
-func (c *Cluster) awaitBound(ctx context.Context, namespace, name, what string) (bound string, _ error) {
+// An earlier run's refusal may have been mended since, so it counts only for one who is giving up.
+func (c *Cluster) awaitBound(ctx context.Context, namespace, name, what string, givingUp bool) (bound string, _ error) {
 	var earlier map[types.UID]int32
 	err := c.await(ctx, func() (string, error) {
 		claim, err := c.API.Claims.In(namespace).Get(ctx, name)
@@ -136,11 +139,10 @@ func (c *Cluster) awaitBound(ctx context.Context, namespace, name, what string) 
 		if bound = claim.Spec.VolumeName; claim.Status.Phase == corev1.ClaimBound {
 			return "", nil
 		}
-		// An earlier run's refusal may have been mended since, so only what is said from now on counts.
 		counts, said := map[types.UID]int32{}, ""
 		_ = c.API.Events.In(namespace).Where("reason=ProvisioningFailed,involvedObject.uid="+string(claim.UID)).List(ctx, func(e *corev1.Event) {
-			if counts[e.UID], said = e.Count+1, ": "+e.Message; earlier != nil && counts[e.UID] != earlier[e.UID] && isRefusal(e.Message) {
-				err = fmt.Errorf("the driver cannot make its disk. Mend that and run the same command again, or run it with --rollback: %s", e.Message)
+			if counts[e.UID], said = e.Count+1, ": "+e.Message; (givingUp || (earlier != nil && counts[e.UID] != earlier[e.UID])) && isRefusal(e.Message) {
+				err = fmt.Errorf("%w. Mend that and run the same command again, or run it with --rollback: %s", errRefused, e.Message)
 			}
 		})
 		if earlier == nil {
@@ -155,7 +157,7 @@ func (c *Cluster) provision(ctx context.Context, r *Record) (err error) {
 	if err = create(ctx, c.API.Claims.In(r.Namespace), c.standIn(r)); err != nil {
 		return err
 	}
-	if r.To, err = c.awaitBound(ctx, r.Namespace, r.standInName(), "Azure to copy the disk"); err != nil {
+	if r.To, err = c.awaitBound(ctx, r.Namespace, r.standInName(), "Azure to copy the disk", false); err != nil {
 		return err
 	}
 	made, err := c.API.Volumes.Get(ctx, r.To)
@@ -267,15 +269,25 @@ func (c *Cluster) discardCopy(ctx context.Context, r *Record) error {
 	if err != nil {
 		return err
 	}
-	if name := cmp.Or(r.To, cmp.Or(standIn, &corev1.PersistentVolumeClaim{}).Spec.VolumeName); name != "" {
+	name := r.To
+	if name == "" && standIn != nil {
+		// A disk that is being made would never get a volume once its source's alias is gone, and so never be deleted.
+		if name, err = c.awaitBound(ctx, r.Namespace, standIn.Name, "Azure to end a copy that is not needed", true); err != nil && !errors.Is(err, errRefused) {
+			return err
+		}
+	}
+	if name != "" {
 		made, err := c.API.Volumes.Get(ctx, name)
+		if err != nil {
+			return err
+		}
 		if made != nil && made.Spec.ClaimRef != nil && made.Spec.ClaimRef.Name == r.Claim && made.Spec.ClaimRef.UID != "" {
 			return fmt.Errorf("it has been bound to the copy, %s, meanwhile; run the command without --rollback first", name)
 		}
 		// Naming a claim that never was has Kubernetes release it.
-		if err = cmp.Or(err, c.patchVolume(ctx, name, object{"spec": object{
+		if err := c.patchVolume(ctx, name, object{"spec": object{
 			"persistentVolumeReclaimPolicy": corev1.PersistentVolumeReclaimDelete, "claimRef": object{"name": r.standInName(), "uid": r.ID},
-		}})); err != nil {
+		}}); err != nil {
 			return err
 		}
 	}

@@ -164,7 +164,7 @@ func (p *planner) target(ctx context.Context, namespace, name string) (*target, 
 	}
 	t, err := p.look(ctx, namespace, name)
 	if err == nil && last != nil && last.Request == p.request && t.From == last.To {
-		addOnce(&p.Notes, "This was done for claim %s at %s.", key, when(last.Ended))
+		addOnce(&p.Notes, "This was done for claim %s at %s. It can be done again after --finish or --rollback.", key, when(last.Ended))
 		addOnce(&p.Notes, "%s", keptAdvice(last))
 		return nil, nil
 	}
@@ -195,7 +195,8 @@ func (p *planner) look(ctx context.Context, namespace, name string) (_ *target, 
 			return nil, fmt.Errorf("claim %s is not on a disk of %s", t.Key(), p.Driver)
 		}
 	}
-	if owner := metav1.GetControllerOf(t.claim); owner != nil && owner.Kind == "Pod" {
+	// A StatefulSet that is scaled down gives its claims to their pods, too.
+	if owner := metav1.GetControllerOf(t.claim); owner != nil && owner.Kind == "Pod" && t.template == nil {
 		return nil, fmt.Errorf("claim %s lives and dies with pod %s, so its disk cannot be replaced", t.Key(), owner.Name)
 	}
 	for _, finalizer := range t.claim.Finalizers {
@@ -266,7 +267,7 @@ func (p *planner) add(ctx context.Context, t *target, capacity corev1.ResourceLi
 	p.records = append(p.records, t.Record)
 	p.sayWhatIsKept(t.Record)
 	if t.Old != nil {
-		p.sayWhatStops(t)
+		p.sayWhatStops(ctx, t)
 	}
 	return nil
 }
@@ -291,7 +292,17 @@ func (p *planner) checkNamespace(ctx context.Context, name string) error {
 	return nil
 }
 
-func (p *planner) sayWhatStops(t *target) {
+func (p *planner) isClosing(ctx context.Context, name string) (bool, error) {
+	namespace, err := p.API.Namespaces.Get(ctx, name)
+	return namespace != nil && namespace.DeletionTimestamp != nil, err
+}
+
+func (p *planner) sayWhatStops(ctx context.Context, t *target) {
+	for _, owner := range t.New.OwnerReferences {
+		if lives, err := p.API.OwnerLives(ctx, t.Namespace, owner); !lives {
+			addOnce(&p.Warnings, "Claim %s loses its owner, %s %s, which %s.", t.Claim, owner.Kind, owner.Name, cmp.Or(unless(err == nil, "you may not read"), "has been deleted"))
+		}
+	}
 	for _, pod := range t.pods {
 		switch {
 		case pod.Spec.NodeName == "":

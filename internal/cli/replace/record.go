@@ -39,6 +39,8 @@ type Record struct {
 	// To is made either as Volume says, or as Copy does.
 	Volume *corev1.PersistentVolume `json:"volume,omitempty"`
 	Copy   *Copy                    `json:"copy,omitempty"`
+	// Disk is the handle of To, once the replacement has ended.
+	Disk string `json:"disk,omitempty"`
 	// Drop are the other volumes that name the disk of To. If From is one of them, no disk is replaced.
 	Drop []string `json:"drop,omitempty"`
 	// Change is made to the disk while no pod has it, and OldSKU undoes its gist.

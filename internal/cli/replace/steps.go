@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
@@ -128,6 +129,9 @@ func (c *Cluster) keep(ctx context.Context, r *Record) error {
 	if r.Abandons != nil {
 		return c.abandon(ctx, r.Abandons)
 	}
+	if r.Copy != nil && r.From == "" {
+		return c.takeName(ctx, r)
+	}
 	if r.Origin == nil {
 		return nil
 	}
@@ -136,6 +140,26 @@ func (c *Cluster) keep(ctx context.Context, r *Record) error {
 		return err
 	}
 	return c.reclaim(ctx, id, *r.Origin, r.MustTag)
+}
+
+// takeName locks a name that has no disk yet, which would otherwise get an empty one while the copy is made.
+func (c *Cluster) takeName(ctx context.Context, r *Record) error {
+	claims, lock := c.API.Claims.In(r.Namespace), r.New.DeepCopy()
+	// No volume has this name, and nothing is provisioned for a claim that names one.
+	lock.Spec.VolumeName, lock.Finalizers = r.aliasName(), []string{c.finalizer()}
+	if err := create(ctx, claims, lock); err != nil {
+		return err
+	}
+	claim, err := claims.Get(ctx, r.Claim)
+	if claim == nil || (claim.Spec.VolumeName != "" && claim.Spec.VolumeName != lock.Spec.VolumeName) {
+		return cmp.Or(err, errors.New("it has changed since the plan was made; run the command with --rollback, and then again"))
+	}
+	r.Old = claimLike(claim)
+	r.Old.UID = claim.UID
+	if err := c.setHold(ctx, r, true); err != nil {
+		return err
+	}
+	return claims.Delete(ctx, claim, nil)
 }
 
 // oldClaim is nil once that very claim is gone.
@@ -238,7 +262,7 @@ func (c *Cluster) detach(ctx context.Context, r *Record) error {
 
 func (c *Cluster) attachedTo(ctx context.Context, volume string) (node string, _ error) {
 	err := c.API.Attachments.List(ctx, func(a *storagev1.VolumeAttachment) {
-		if ptr.Deref(a.Spec.Source.PersistentVolumeName, "") == volume {
+		if name := a.Spec.Source.PersistentVolumeName; name != nil && *name == volume {
 			node = a.Spec.NodeName
 		}
 	})
@@ -302,13 +326,18 @@ func (c *Cluster) release(ctx context.Context, r *Record) error {
 func (c *Cluster) bind(ctx context.Context, r *Record) error {
 	claims, wanted := c.API.Claims.In(r.Namespace), r.New.DeepCopy()
 	wanted.Spec.VolumeName, wanted.Spec.VolumeAttributesClassName = r.To, r.Attributes
+	// With an owner that has gone, Kubernetes would delete the new claim at once, and then its disk.
+	wanted.OwnerReferences = slices.DeleteFunc(wanted.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		lives, _ := c.API.OwnerLives(ctx, r.Namespace, owner) // The plan has warned of one that cannot be read.
+		return !lives
+	})
 	var claim *corev1.PersistentVolumeClaim
 	err := c.await(ctx, func() (_ string, err error) {
 		switch claim, err = claims.Get(ctx, r.Claim); {
 		case err != nil:
 			return "", err
 		case claim == nil:
-			return "the claim", create(ctx, claims, wanted)
+			return "the claim", cmp.Or(c.reserveAgain(ctx, r), create(ctx, claims, wanted))
 		case claim.Spec.VolumeName != "" && claim.Spec.VolumeName != r.To:
 			return "", fmt.Errorf("someone else has made it again, with volume %s. Stop its pods, delete it, and run the same command again; "+
 				"a manifest must name no volume, and ask for no more than volume %s has", claim.Spec.VolumeName, r.To)
@@ -342,30 +371,49 @@ func (c *Cluster) bind(ctx context.Context, r *Record) error {
 	return nil
 }
 
-func (c *Cluster) tidy(ctx context.Context, r *Record) error {
-	if r.Volume != nil && r.Volume.Spec.CSI != nil {
-		// A deletion may have been on its way when the volume was made.
-		if disk, err := c.readDisk(ctx, r.Volume.Spec.CSI.VolumeHandle); fault.Is(err, fault.NotFound) || disk.State.Is(azure.Deleting) {
-			return fmt.Errorf("its disk, %s, has been deleted in Azure; restore a snapshot", disk.ID.Name)
-		}
+// reserveAgain frees the new volume of a claim that was bound to it and has been deleted since.
+func (c *Cluster) reserveAgain(ctx context.Context, r *Record) error {
+	volume, err := c.API.Volumes.Get(ctx, r.To)
+	if volume == nil || volume.Status.Phase != corev1.VolumeReleased {
+		return err
 	}
+	return c.patchVolume(ctx, r.To, object{"spec": object{"claimRef": object{"uid": nil, "resourceVersion": nil}}})
+}
+
+func (c *Cluster) tidy(ctx context.Context, r *Record) error {
 	err := c.removeScaffold(ctx, r)
+	if r.Abandons != nil {
+		err = cmp.Or(err, c.undo(ctx, r.Abandons))
+	}
 	for _, volume := range r.Drop {
 		err = cmp.Or(err, c.drop(ctx, volume))
 	}
-	if err == nil {
-		err = c.setPolicy(ctx, r.To, r.Policy)
-	}
-	if err != nil {
+	claim, claimErr := c.API.Claims.In(r.Namespace).Get(ctx, r.Claim)
+	volume, volumeErr := c.API.Volumes.Get(ctx, r.To)
+	if err = cmp.Or(err, claimErr, volumeErr); err != nil {
 		return err
+	}
+	// What has gone wrong by now is reported once the record has ended, so that another command can mend it.
+	var trouble error
+	if volume == nil || claim == nil || claim.DeletionTimestamp != nil || claim.Spec.VolumeName != r.To {
+		trouble = fmt.Errorf("it or its new volume, %s, has been deleted again. The disk is kept; see `azdisk adopt`", r.To)
+	} else if err := c.setPolicy(ctx, r.To, r.Policy); err != nil {
+		return err
+	}
+	if volume != nil {
+		r.Disk = handleOf(volume)
+	}
+	// A deletion may have been on its way when the volume was made.
+	if disk, err := c.readDisk(ctx, r.Disk); r.Volume != nil && (fault.Is(err, fault.NotFound) || disk.State.Is(azure.Deleting)) {
+		trouble = fmt.Errorf("its disk, %s, has been deleted in Azure; restore a snapshot", disk.ID.Name)
 	}
 	r.Step, r.Ended = "tidy", time.Now()
 	if r.keepsDisk() {
 		if err := c.annotate(ctx, r.From, r); err != nil || r.home == r.From {
-			return err
+			return cmp.Or(err, trouble)
 		}
 	}
-	return c.forget(ctx, r)
+	return cmp.Or(c.forget(ctx, r), trouble)
 }
 
 // forget removes the record from its first home.

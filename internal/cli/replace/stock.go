@@ -82,11 +82,16 @@ func (s Selection) names(it stray) bool {
 	return slices.ContainsFunc(s.Subjects, func(subject facts.Subject) bool { return isNamed(it, subject) })
 }
 
+// inBulk is true of what is selected only with its namespace or its group.
+func (s Selection) inBulk(it stray) bool {
+	return !s.names(it) && !slices.Contains(s.Subjects, it.subject())
+}
+
 func isNamed(it stray, subject facts.Subject) bool {
 	return subject.Kind == facts.KindDisk && (strings.EqualFold(subject.Name, it.id.Name) || strings.EqualFold(subject.Name, it.id.String()))
 }
 
-// pick returns what is selected. Its error names a choice that matches nothing, unless that is under way.
+// pick returns what is selected. Its error names a choice that matches nothing, unless that is under way, or back already beside others that are not.
 func (p *planner) pick(s Selection, strays []stray) (picked []stray, _ error) {
 	missing := map[string]bool{}
 	match := func(choice string, matches func(stray) bool) {
@@ -103,6 +108,11 @@ func (p *planner) pick(s Selection, strays []stray) (picked []stray, _ error) {
 	for _, namespace := range s.Namespaces {
 		match("namespace "+namespace, func(it stray) bool { return it.origin.Namespace == namespace })
 	}
+	for _, subject := range s.Subjects {
+		if len(picked) > 0 && p.command == "undelete" && subject.Kind == facts.KindClaim && p.boundTo(subject.Namespace, subject.Name) != nil {
+			delete(missing, subject.String())
+		}
+	}
 	for _, choice := range slices.Sorted(maps.Keys(missing)) {
 		if missing[choice] && len(p.records) == 0 {
 			return nil, fmt.Errorf("the recycle bin has nothing of %s; `azdisk disks -A` shows what it has, and what `azdisk adopt` could take", choice)
@@ -111,14 +121,40 @@ func (p *planner) pick(s Selection, strays []stray) (picked []stray, _ error) {
 	return picked, nil
 }
 
+// leaveOutOld keeps a bulk selection from putting a claim that is well on an earlier disk of its name.
+// In a namespace that was made again, though, it is the claim's present disk that is the wrong one.
+func (p *planner) leaveOutOld(ctx context.Context, strays []stray, chosen Selection) (kept []stray, _ error) {
+	for _, it := range strays {
+		name := tags.RealClaim(it.origin.Name)
+		old := name != it.origin.Name
+		if current := p.boundTo(it.origin.Namespace, name); !old && it.disk != nil && current != nil && !p.planned[facts.Key(it.origin.Namespace, name)] {
+			namespace, err := p.API.Namespaces.Get(ctx, it.origin.Namespace)
+			if err != nil {
+				return nil, err
+			}
+			old = namespace != nil && !namespace.CreationTimestamp.After(it.created)
+		}
+		if old && chosen.inBulk(it) {
+			addOnce(&p.Notes, "Disk %s, an earlier one of claim %s, is left out. To give it to that claim, add disk/%[1]s.", it.id.Name, facts.Key(it.origin.Namespace, name))
+			continue
+		}
+		it.origin.Name = name
+		kept = append(kept, it)
+	}
+	return kept, nil
+}
+
 // recover plans for each name the one stray that had it, or the one that the user named.
 func (p *planner) recover(ctx context.Context, f *facts.Facts, strays []stray, chosen Selection, consent Consent) error {
+	strays, err := p.leaveOutOld(ctx, strays, chosen)
+	if err != nil {
+		return err
+	}
 	for i, it := range strays {
 		rivals := slices.DeleteFunc(slices.Clone(strays), func(other stray) bool { return other.subject() != it.subject() })
 		if named := slices.DeleteFunc(slices.Clone(rivals), func(other stray) bool { return !chosen.names(other) }); len(named) > 0 {
 			rivals = named
 		}
-		var err error
 		switch {
 		case it.origin.Name == "":
 			addOnce(&p.Notes, "%s does not say what it was in Kubernetes, and is left out. `azdisk adopt ID pvc/NAME` takes a disk.", it.id)
@@ -199,7 +235,11 @@ func (c *Cluster) PlanGroup(ctx context.Context, group azure.Group, namespace st
 	group.Subscription = cmp.Or(group.Subscription, f.Home.Subscription)
 	others := map[string]int{}
 	strays = slices.DeleteFunc(strays, func(it stray) bool {
-		if it.id.Group.Key() != group.Key() || it.mark.Cluster != "" || (namespace != "" && it.origin.Namespace != namespace) {
+		if it.id.Group.Key() != group.Key() || (namespace != "" && it.origin.Namespace != namespace) {
+			return true
+		}
+		if it.mark.Cluster != "" {
+			addOnce(&p.Notes, "What is in the recycle bin of cluster %s is left out. `azdisk undelete --from-cluster %[1]s` takes it.", it.mark.Cluster)
 			return true
 		}
 		if it.owner != cmp.Or(consent.Cluster, f.ClusterID) {
@@ -210,7 +250,7 @@ func (c *Cluster) PlanGroup(ctx context.Context, group azure.Group, namespace st
 	for _, owner := range slices.Sorted(maps.Keys(others)) {
 		addOnce(&p.Notes, "%d disks and snapshots are left out, since another cluster may own them. If that one is gone, add --from-cluster %s.", others[owner], owner)
 	}
-	if len(strays)+len(p.records)+len(others) == 0 {
+	if len(strays)+len(p.records)+len(p.Notes) == 0 {
 		return nil, fmt.Errorf("resource group %s has no disk or snapshot%s that Kubernetes made and no longer names; what was deleted takes `azdisk undelete`",
 			group.Name, unless(namespace == "", " of namespace "+namespace))
 	}
@@ -231,19 +271,15 @@ func (c *Cluster) PlanPurge(ctx context.Context, chosen Selection, cluster strin
 		p.act("Delete %s for good. It was %s in namespace %s until %s.", it.id.Name, it.subject(), it.origin.Namespace, when(it.mark.Deleted))
 	}
 	p.chores = append(p.chores, func(ctx context.Context) error {
-		// The question may have waited for long.
-		_, now, err := p.strays(ctx)
 		disks, done := p.disks(f.Home, "")
 		defer done()
 		for _, it := range strays {
-			if err == nil && !slices.ContainsFunc(now, func(other stray) bool { return other.id.Equal(it.id) }) {
-				err = fmt.Errorf("%s has been taken out of the recycle bin meanwhile, or purged", it.id.Name)
-			}
-			if p.Progress("purging " + it.id.Name); err == nil {
-				err = disks.Purge(ctx, it.id, it.mark)
+			p.Progress("purging " + it.id.Name)
+			if err := disks.Purge(ctx, it.id, it.mark); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 	addOnce(&p.Warnings, "Nothing brings back what is purged.")
 	return &p.Plan, err
