@@ -25,7 +25,9 @@ func withOrigin(tagSet map[string]string, origin tags.Origin, id azure.ID) map[s
 // completeOrigin adds what only the orchestrator knows, as far as it says. Whoever adopts the disk is asked for the rest.
 func (m *Manager) completeOrigin(ctx context.Context, origin tags.Origin, spec map[string]string) tags.Origin {
 	claim := tags.OriginOf(spec, false)
-	origin.Name = tags.RealClaim(claim.Name)
+	if name := tags.RealClaim(claim.Name); name != claim.Name {
+		origin.Name = name
+	}
 	if m.config.Registry == nil {
 		return origin
 	}

@@ -140,7 +140,7 @@ func (m *Manager) purge(ctx context.Context, id azure.ID, mark tags.Mark, routin
 		case err != nil:
 			return struct{}{}, err
 		case id.Type == azure.TypeSnapshot:
-			return struct{}{}, m.removeBothHalves(recheck, id)
+			return struct{}{}, m.removeSnapshot(recheck, id)
 		}
 		return struct{}{}, m.explainDelete(ctx, id, m.client.DeleteDisk(recheck, id))
 	})

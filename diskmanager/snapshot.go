@@ -226,8 +226,12 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, id azure.ID) error {
 		if err == nil && m.mayKeep(stored.Tags) {
 			kept, err = m.recycle(ctx, id)
 		}
-		if kept || (err != nil && !fault.Is(err, fault.NotFound)) {
+		switch {
+		case err != nil && !fault.Is(err, fault.NotFound):
 			return struct{}{}, err
+		case kept && err == nil:
+			// Only a copy that is complete is kept, and no purge would be repeated for the sake of its other half.
+			return struct{}{}, m.removeLocalHalf(ctx, id, m.removeAtOnce)
 		}
 		return struct{}{}, m.removeBothHalves(checked, id)
 	})

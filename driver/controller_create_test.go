@@ -32,7 +32,7 @@ func TestAPlainVolumeCostsTheFewestCalls(t *testing.T) {
 		l.same("ID", volume.GetVolumeId(), sim.DiskID("pvc-1"))
 		l.same("capacity", volume.GetCapacityBytes(), 10*oneGiB)
 		l.same("context", volume.GetVolumeContext(), "map[requestedsizegib:10]")
-		l.same("tags", l.disk(volume.GetVolumeId()).Tags, "map[k8s-azure-created-by:kubernetes-azure-dd]")
+		l.same("tags", l.disk(volume.GetVolumeId()).Tags, "map[azdisk-volume-mode:Block k8s-azure-created-by:kubernetes-azure-dd]")
 		l.ok(l.remove(volume.GetVolumeId()))
 		counts := l.cloud.Counts()
 		l.same("calls other than polls", counts.Total()-counts.Of(sim.PollDisk), 4)
@@ -91,7 +91,7 @@ func TestTagValuesArriveUnchanged(t *testing.T) {
 		asked.MutableParameters = classValues{"tags": "Tier=new"}
 		l.same("tags", l.disk(l.create(asked).GetVolumeId()).Tags, classValues{
 			"odd": odd, "owner": "claim", "Tier": "new", "Kubernetes.IO-created-for-pvc-name": "mine",
-			"kubernetes.io-created-for-pv-name": "pvc-1", "k8s-azure-created-by": "kubernetes-azure-dd",
+			"kubernetes.io-created-for-pv-name": "pvc-1", "k8s-azure-created-by": "kubernetes-azure-dd", "azdisk-volume-mode": "Block",
 		})
 		l.same("user agent", l.cloud.Calls(sim.PutDisk)[0].UserAgent, "custom/1")
 	})

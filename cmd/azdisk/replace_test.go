@@ -82,7 +82,7 @@ func TestARefusalNamesItsCauseAndChangesNothing(t *testing.T) {
 	for command, says := range map[string]string{
 		"move pvc/dta --zone 2":                                  "there is no claim dta in namespace default",
 		"move pvc/data":                                          "give --zone, --class or both",
-		"move pod/db --zone 2":                                   "pod/db is not pvc/NAME",
+		"move pod/db --zone 2":                                   "pod/db in namespace default is not pvc/NAME",
 		"move pvc/data pvc/data --zone 2":                        "named twice",
 		"move pvc/data --zone 7":                                 "no ready node in zone 7",
 		"move pvc/data --class fats":                             `there is no StorageClass "fats"`,

@@ -69,7 +69,7 @@ func comesBack(s space, thoroughly bool) {
 	s.await("volumesnapshot/nightly", "{.status.readyToUse}", "true")
 	_ = db.step("after its namespace is deleted", func(db *database) {
 		db.deleteAll()
-		db.wantCLI("disks -A", true, "pvc/data-postgres-0", "volumesnapshot/nightly", "InRecycleBin, 6d23h left")
+		db.wantCLI("disks", true, "pvc/data-postgres-0", "volumesnapshot/nightly", "InRecycleBin, 6d23h left")
 		db.azdisk("undelete namespace/" + db.name + " --yes")
 		db.await("volumesnapshot/nightly", "{.status.readyToUse}", "true")
 		db.startPostgres("postgres", withBin...)

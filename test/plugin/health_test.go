@@ -308,8 +308,9 @@ func TestIOIsCountedByClaimBesideTheLimits(t *testing.T) {
 	w.awaitSeries(w.node, "azdisk_volume_unhealthy", "")
 	metrics := scrapeVolumes(t, w.node)
 	for name := range testenv.DocumentedRows(t, "../../docs/reference/metrics.md", "Each volume") {
-		if !strings.Contains(metrics, "# TYPE "+name+" ") {
-			t.Errorf("%s is documented, and not exported", name)
+		// This volume is raw. The dashboard's test needs that series of a filesystem.
+		if want := name != "azdisk_volume_full_ratio"; strings.Contains(metrics, "# TYPE "+name+" ") != want {
+			t.Errorf("%s is documented, and should be exported: %v", name, want)
 		}
 	}
 }

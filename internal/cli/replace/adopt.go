@@ -227,6 +227,9 @@ func (p *planner) adoptDisk(ctx context.Context, disk azure.Disk, origin tags.Or
 	mark, inBin := tags.MarkOf(disk.Tags)
 	origin.Cluster = cluster
 	t.New.Spec.StorageClassName, t.Policy, t.Volume, t.Origin, t.MustTag = &class.Name, policyOf(class), p.volumeOf(disk, class, origin), &origin, inBin && mark.Cluster != cluster
+	if err := p.checkNamespace(ctx, t.Namespace); err != nil {
+		return err
+	}
 	p.act("Bind claim %s to disk %s, %d GiB of %s%s%s.", t.Key(), disk.ID.Name, disk.SizeGiB, disk.SKU,
 		unless(!inBin, ", deleted at "+when(mark.Deleted)), unless(!t.keepsDisk(), ", in place of the disk that it has"))
 	if err := p.checkReachable(ctx, t.Volume, disk); err != nil {

@@ -163,7 +163,7 @@ func (p *planner) recover(ctx context.Context, f *facts.Facts, strays []stray, c
 			for _, rival := range rivals {
 				each = append(each, "disk/"+rival.id.Name+" (made "+when(rival.created)+unless(rival.mark.Cluster == "", ", deleted "+when(rival.mark.Deleted))+")")
 			}
-			err = fmt.Errorf("%s in namespace %s fits %s; add the right one to the command", it.subject(), it.origin.Namespace, strings.Join(each, " and "))
+			err = fmt.Errorf("%s fits %s; add the right one to the command", it.subject(), strings.Join(each, " and "))
 		case !rivals[0].id.Equal(strays[i].id):
 		case it.disk != nil:
 			err = p.adoptDisk(ctx, *it.disk, it.origin, f.ClusterID, consent)
@@ -268,7 +268,7 @@ func (c *Cluster) PlanPurge(ctx context.Context, chosen Selection, cluster strin
 		strays, err = p.pick(chosen, inBinOf(cmp.Or(cluster, f.ClusterID), strays))
 	}
 	for _, it := range strays {
-		p.act("Delete %s for good. It was %s in namespace %s until %s.", it.id.Name, it.subject(), it.origin.Namespace, when(it.mark.Deleted))
+		p.act("Delete %s for good. It was %s until %s.", it.id.Name, it.subject(), when(it.mark.Deleted))
 	}
 	p.chores = append(p.chores, func(ctx context.Context) error {
 		disks, done := p.disks(f.Home, "")
