@@ -168,7 +168,8 @@ func (m *Manager) recycle(ctx context.Context, id azure.ID) (kept bool, _ error)
 	// Azure's clock may be ahead, and the last detach must not pass for a later use.
 	mark := tags.Mark{Cluster: origin.Cluster, Deleted: slices.MaxFunc([]time.Time{time.Now(), it.disk.OwnerChanged}, time.Time.Compare)}
 	mark.Due = mark.Deleted.Add(time.Duration(period))
-	m.purgeBy.lower(mark.Due)
+	// Not sooner: a sweep that begins meanwhile forgets the deadline, and does not see the mark.
+	defer m.purgeBy.lower(mark.Due)
 	if err := m.retag(ctx, it, mergeTags(withOrigin(it.tags, origin, id), map[string]string{tags.Deleted: mark.String()})); err != nil {
 		return false, fmt.Errorf("putting it in the recycle bin: %w", err)
 	}

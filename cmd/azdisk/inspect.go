@@ -72,10 +72,11 @@ could not be filled.`,
 				s.namespace = ""
 			}
 			d := diagnose.Of(s.Everything(ctx, s.namespace))
-			if err := checkScope(d, s.namespace); err != nil {
+			rows := d.Rows(s.namespace, selected)
+			// A namespace that was deleted may have left disks.
+			if err := checkScope(d, s.namespace); err != nil && (len(rows) == 0 || d.UnknownDriver() != "") {
 				return err
 			}
-			rows := d.Rows(s.namespace, selected)
 			render.SortRows(rows, sortBy)
 			err := a.report(d.Facts, map[string]any{"disks": rows}, func(p *render.Printer) {
 				if len(rows) > 0 {

@@ -33,7 +33,7 @@ func newYard(t *testing.T) *scene {
 	}
 	s.install()
 	s.api.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: thisCluster}})
-	for name, parameters := range map[string]map[string]string{"ext4": {"fsType": "ext4"}, "ultra": {"skuName": "UltraSSD_LRS"}, "broken": {"keepDeletedFor": "a week"}} {
+	for name, parameters := range map[string]map[string]string{"premium": {"skuName": "Premium_LRS"}, "ext4": {"fsType": "ext4"}, "ultra": {"skuName": "UltraSSD_LRS"}, "broken": {"keepDeletedFor": "a week"}} {
 		s.api.Put(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: fakekube.Driver, Parameters: parameters})
 	}
 	s.claim("data")
@@ -135,6 +135,8 @@ func TestADryRunShowsThePlanAndChangesNothing(t *testing.T) {
 	for command, says := range map[string][]string{
 		"move pvc/data --zone 2":                                 {"Copy claim default/data to a new StandardSSD_LRS disk of 10Gi", "Pod db is running"},
 		"move pvc/data --zone 2 --stop":                          {"Pod db is deleted, and nothing makes it again"},
+		"move pvc/data --class premium":                          {"Change the disk of claim default/data in place, from StandardSSD_LRS to Premium_LRS"},
+		"move pvc/data --class premium --copy":                   {"to a new Premium_LRS disk"},
 		"move pvc/data --zone 1":                                 {"is there already"},
 		"restore pvc/data --from nightly":                        {"Give claim default/data the data of snapshot nightly"},
 		"undelete pvc/twice disk/second":                         {"Bind claim default/twice to disk second"},
@@ -153,6 +155,20 @@ func TestADryRunShowsThePlanAndChangesNothing(t *testing.T) {
 	if s.everything() != before {
 		t.Error("something was changed")
 	}
+}
+
+func TestANewClaimGoesWhereAnyPodCan(t *testing.T) {
+	t.Parallel()
+	s := newYard(t)
+	for _, name := range []string{"a", "b"} {
+		s.editNode(name, func(node *corev1.Node) {
+			node.Labels[driver.ZoneKey(fakekube.Driver)], node.Spec.Taints = sim.Location+"-1", []corev1.Taint{{Key: "pool", Effect: corev1.TaintEffectNoSchedule}}
+		})
+	}
+	content := fakekube.SnapshotContent("nightly", s.cloud.Snapshots()[0].ID, s.disk("data"))
+	content.Object["status"].(map[string]any)["restoreSize"] = int64(10 << 30)
+	s.api.Put(content)
+	s.expect(s.run("restore", "pvc/new", "--from=nightly", "--dry-run"), 0, "disk of 10Gi, of class standard, in zone "+sim.Location+"-2")
 }
 
 func TestPurgeDeletesOnlyWhatIsNamed(t *testing.T) {

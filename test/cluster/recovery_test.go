@@ -19,7 +19,7 @@ const bothClaims = " pvc/data-postgres-0 pvc/wal-postgres-0"
 func TestRecovery(t *testing.T) {
 	needLab(t)
 	t.Run("postgres", together(map[string]func(space){
-		"comes back":  func(s space) { comesBack(s, true) },
+		"comes back":  comesBack,
 		"moves":       moves,
 		"is restored": isRestored,
 	}))
@@ -63,7 +63,7 @@ func (s space) deleteAll() {
 }
 
 // comesBack ends with a purge, which shows that what came back can be deleted.
-func comesBack(s space, thoroughly bool) {
+func comesBack(s space) {
 	db := startDatabase(s, withBin...)
 	s.applyText(keptClass + "\n---\n" + keptBackup)
 	s.await("volumesnapshot/nightly", "{.status.readyToUse}", "true")
@@ -73,7 +73,7 @@ func comesBack(s space, thoroughly bool) {
 		db.azdisk("undelete namespace/" + db.name + " --yes")
 		db.await("volumesnapshot/nightly", "{.status.readyToUse}", "true")
 		db.startPostgres("postgres", withBin...)
-	}) && thoroughly && db.step("after its claim is deleted while it runs", func(db *database) {
+	}) && db.step("after its claim is deleted while it runs", func(db *database) {
 		db.kubectl("label", "pvc/data-"+postgres, "team=shop")
 		db.kubectl("delete", "pvc/data-"+postgres, "--wait=false")
 		db.wantCLI("adopt pvc/data-"+postgres+" --yes", false, "Paused", "add --stop")
@@ -191,7 +191,7 @@ func changeInPlace(s space) {
 	s.kubectl("annotate", "pvc/"+journalClaim, "note=kept")
 	s.azdisk("move pvc/" + journalClaim + " --class premium --yes --stop")
 	hasMark(journal)
-	if now := s.disk(journalClaim); now.UniqueID != before.UniqueID || now.SKU != "Premium_LRS" || len(s.volumes()) != 1 {
+	if now := s.disk(journalClaim); now.UniqueID != before.UniqueID || now.SKU != "Premium_LRS" || now.Tags[tags.StorageClass] != "premium" || len(s.volumes()) != 1 {
 		s.t.Errorf("the disk is now %+v, and the volumes are %v", now.DiskSpec, s.volumes())
 	}
 	s.await("pvc/"+journalClaim, "{.metadata.annotations.note} {.metadata.labels.app}", "kept journal")
@@ -273,6 +273,7 @@ func ownersAreKeptIfTheyLive(s space) {
 	s.scaleJournal("1")
 	hasMark(journal)
 	s.await("pvc/"+journalClaim, "{.metadata.ownerReferences}{.metadata.deletionTimestamp}", "")
+	s.assertTidy("move")
 }
 
 func rollbackDuringCopy(s space) {

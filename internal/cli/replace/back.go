@@ -195,7 +195,7 @@ func (c *Cluster) abandon(ctx context.Context, r *Record) (err error) {
 	}
 	if err == nil && r.Change != nil {
 		if disk, readErr := c.readDisk(ctx, r.Volume.Spec.CSI.VolumeHandle); readErr != nil || !r.OldSKU.Is(disk.SKU) {
-			err = c.change(ctx, r, diskmanager.Performance{SKU: r.OldSKU})
+			err = c.change(ctx, r, diskmanager.Performance{SKU: r.OldSKU}, r.Old)
 		}
 	}
 	if err != nil {

@@ -104,6 +104,20 @@ func remove[O any, P interface {
 	return from.Delete(ctx, P(found), nil)
 }
 
+// wake has the controllers that watch an object look at it again, by a change that it then undoes. They get there without, so it may fail.
+func wake[O any](ctx context.Context, c *Cluster, in kube.Resource[O], name string) {
+	for _, value := range []any{"waking", nil} {
+		_ = in.Patch(ctx, name, types.MergePatchType, object{"metadata": object{"annotations": object{c.finalizer(): value}}})
+	}
+}
+
+// wakeBinder is for a claim whose volume is ready. After a write that conflicts, the binder waits for its next round, which is every 15 s.
+func (c *Cluster) wakeBinder(ctx context.Context, claim *corev1.PersistentVolumeClaim) {
+	if claim.Status.Phase == corev1.ClaimPending {
+		wake(ctx, c, c.API.Claims.In(claim.Namespace), claim.Name)
+	}
+}
+
 // patchVolume succeeds if the volume is gone.
 func (c *Cluster) patchVolume(ctx context.Context, name string, patch object) error {
 	if err := c.API.Volumes.Patch(ctx, name, types.MergePatchType, patch); !apierrors.IsNotFound(err) {

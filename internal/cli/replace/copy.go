@@ -138,6 +138,8 @@ func (c *Cluster) awaitBound(ctx context.Context, namespace, name, what string, 
 		}
 		if bound = claim.Spec.VolumeName; claim.Status.Phase == corev1.ClaimBound {
 			return "", nil
+		} else if bound != "" {
+			c.wakeBinder(ctx, claim)
 		}
 		counts, said := map[types.UID]int32{}, ""
 		_ = c.API.Events.In(namespace).Where("reason=ProvisioningFailed,involvedObject.uid="+string(claim.UID)).List(ctx, func(e *corev1.Event) {
@@ -170,7 +172,7 @@ func (c *Cluster) provision(ctx context.Context, r *Record) (err error) {
 
 func (c *Cluster) copyOrChange(ctx context.Context, r *Record) error {
 	if r.Change != nil {
-		return c.change(ctx, r, *r.Change)
+		return c.change(ctx, r, *r.Change, r.New)
 	}
 	if claim, err := c.oldClaim(ctx, r); !c.isHeld(claim) {
 		return cmp.Or(err, errLetGo)
@@ -178,7 +180,7 @@ func (c *Cluster) copyOrChange(ctx context.Context, r *Record) error {
 	return c.provision(ctx, r)
 }
 
-func (c *Cluster) change(ctx context.Context, r *Record, to diskmanager.Performance) error {
+func (c *Cluster) change(ctx context.Context, r *Record, to diskmanager.Performance, claim *corev1.PersistentVolumeClaim) error {
 	disk, err := c.awaitLoose(ctx, r.Volume.Spec.CSI.VolumeHandle)
 	if err != nil {
 		return err
@@ -186,7 +188,7 @@ func (c *Cluster) change(ctx context.Context, r *Record, to diskmanager.Performa
 	disks, done := c.disks(disk.ID.Group, disk.Location)
 	defer done()
 	c.Progress("waiting for Azure to change disk " + disk.ID.Name)
-	_, err = disks.Modify(ctx, disk.ID, diskmanager.Change{Performance: to})
+	_, err = disks.Modify(ctx, disk.ID, diskmanager.Change{Performance: to, Tags: map[string]string{tags.StorageClass: *claim.Spec.StorageClassName}})
 	return err
 }
 

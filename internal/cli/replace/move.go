@@ -95,7 +95,7 @@ func (p *planner) move(ctx context.Context, t *target, to Where, mustCopy bool) 
 	} else {
 		addOnce(&p.Unchecked, "whether someone attaches the old disk outside Kubernetes while it is copied")
 	}
-	if err == nil && stays && !mustCopy && p.changesInPlace(ctx, disk, made.disk) {
+	if err == nil && stays && !mustCopy && p.changesInPlace(ctx, disk, made.disk, made.class) {
 		t.Copy, t.Change, t.OldSKU = nil, &made.spec.Performance, diskmanager.SKU(disk.SKU)
 		t.Change.SKU = diskmanager.SKU(made.disk.SKU)
 		if err := p.reuse(t, t.current); err != nil {
@@ -122,8 +122,14 @@ func attribute(v *corev1.PersistentVolume, key string) string {
 }
 
 // changesInPlace leaves out Premium v2, to which Azure converts a disk with no way back.
-func (p *planner) changesInPlace(ctx context.Context, disk, wanted azure.Disk) bool {
+func (p *planner) changesInPlace(ctx context.Context, disk, wanted azure.Disk, class *storagev1.StorageClass) bool {
 	from, to := diskmanager.SKU(disk.SKU), diskmanager.SKU(wanted.SKU)
+	if wanted.Encryption.SetID == "" && disk.Encryption.SetID == "" {
+		wanted.Encryption = disk.Encryption // Azure names the platform's key, which a request leaves out.
+	}
+	if gather.Parameter(class.Parameters, "networkAccessPolicy")+gather.Parameter(class.Parameters, "publicNetworkAccess") == "" {
+		wanted.Network = disk.Network // A disk of upstream's is open, and is not copied only to be closed.
+	}
 	alike := wanted.SKU != "" && disk.ID.Group.Key() == wanted.ID.Group.Key() && disk.Protection == wanted.Protection && disk.MaxShares == wanted.MaxShares &&
 		ptr.Deref(disk.PerformancePlus, false) == ptr.Deref(wanted.PerformancePlus, false) && disk.SizeGiB == wanted.SizeGiB
 	keptFor, _ := tags.Find(disk.Tags, tags.KeepDeletedFor)

@@ -138,8 +138,19 @@ func (p *planner) chooseNode(ctx context.Context, t *target, zone string, class 
 	if err != nil {
 		return nil, err
 	}
-	// Its pod's own node, if that will do, so that a disk which reached every zone stays beside the others.
-	return nodes[max(0, slices.IndexFunc(nodes, func(n *corev1.Node) bool { return len(t.pods) > 0 && t.pods[0].Spec.NodeName == n.Name }))], nil
+	// One pod's disks must end up in one zone, and a claim with no workload yet where any pod can go.
+	for _, preferred := range []func(*corev1.Node) bool{
+		func(n *corev1.Node) bool { return len(t.pods) > 0 && t.pods[0].Spec.NodeName == n.Name },
+		func(n *corev1.Node) bool {
+			return slices.ContainsFunc(p.records, func(r *Record) bool { return r.Copy != nil && r.Copy.Node == n.Name })
+		},
+		func(n *corev1.Node) bool { return suits(n, &corev1.Pod{}) },
+	} {
+		if i := slices.IndexFunc(nodes, preferred); i >= 0 {
+			return nodes[i], nil
+		}
+	}
+	return nodes[0], nil
 }
 
 func (p *planner) boundTo(namespace, claim string) *corev1.PersistentVolume {

@@ -342,6 +342,7 @@ func (c *Cluster) bind(ctx context.Context, r *Record) error {
 			return "", fmt.Errorf("someone else has made it again, with volume %s. Stop its pods, delete it, and run the same command again; "+
 				"a manifest must name no volume, and ask for no more than volume %s has", claim.Spec.VolumeName, r.To)
 		}
+		c.wakeBinder(ctx, claim)
 		return unless(claim.Status.Phase == corev1.ClaimBound, "the claim to be bound to volume "+r.To), nil
 	})
 	if err != nil {
@@ -362,11 +363,9 @@ func (c *Cluster) bind(ctx context.Context, r *Record) error {
 	if err := claims.Patch(ctx, r.Claim, types.MergePatchType, patch); err != nil {
 		return err
 	}
-	// A StatefulSet does not watch claims, and has been backing off since its own was deleted. Any change wakes it, and it gets there without.
+	// A StatefulSet does not watch claims, and has been backing off since its own was deleted.
 	for _, set := range r.StatefulSets {
-		for _, value := range []any{r.ID, nil} {
-			_ = c.API.StatefulSets.In(r.Namespace).Patch(ctx, set, types.MergePatchType, object{"metadata": object{"annotations": object{c.finalizer(): value}}})
-		}
+		wake(ctx, c, c.API.StatefulSets.In(r.Namespace), set)
 	}
 	return nil
 }
