@@ -115,8 +115,14 @@ func (m *Manager) sweepBin(ctx context.Context, clusterID string) error {
 	return cmp.Or(purges.Wait(), disksErr, snapshotsErr)
 }
 
-// Purge deletes something ahead of its time, if it still has the mark that the caller has seen.
+// Purge deletes something ahead of its time, if it is still in the bin in which the caller has seen it.
 func (m *Manager) Purge(ctx context.Context, id azure.ID, mark tags.Mark) error {
+	// A sidecar often repeats a deletion, which renews the mark.
+	if it, err := m.readItem(ctx, id); err == nil {
+		if now, _ := tags.MarkOf(it.tags); now.Cluster == mark.Cluster {
+			mark = now
+		}
+	}
 	return m.purge(ctx, id, mark, false)
 }
 

@@ -178,12 +178,14 @@ func TestPurgeDeletesOnlyWhatIsNamed(t *testing.T) {
 	s.stray("ledger", "ledger", deletedIn(thisCluster))
 	s.stray("theirs", "scratch", deletedIn("another"))
 	s.expect(s.run("disks"), 0, "pvc/scratch", "InRecycleBin, 2d1h left")
+	s.stray("orders", "orders", deletedIn(thisCluster), map[string]string{tags.ClaimNamespace: "gone"})
+	s.expect(s.run("disks", "--namespace=gone"), 0, "pvc/orders")
 	s.expect(s.run("purge", "pvc/scratch", "--yes"), 0, "Nothing brings back what is purged")
 	var left []string
 	for _, disk := range s.cloud.Disks() {
 		left = append(left, disk.Name)
 	}
-	if slices.Sort(left); fmt.Sprint(left) != "[data ledger theirs]" {
+	if slices.Sort(left); fmt.Sprint(left) != "[data ledger orders theirs]" {
 		t.Errorf("the disks are %v", left)
 	}
 }

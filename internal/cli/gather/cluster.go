@@ -149,9 +149,6 @@ func (s Sources) Everything(ctx context.Context, namespace string) *facts.Facts 
 		nodes = append(nodes, pod.Node)
 	}
 	fetch(ctx, g, g.API.Claims, &g.Claims, claimOf, claims...)
-	if g.Namespaces.Presence(namespace) == facts.Absent {
-		return g.end()
-	}
 	g.listBothSides(ctx, azure.WithRuntime)
 	g.readSizes(ctx, false)
 	g.readDriver(ctx, nodes)

@@ -109,6 +109,11 @@ func (p *planner) rescue(ctx context.Context, a Adoption) error {
 		t.New = t.newClaim(kube.OriginOf(existing), capacity)
 	}
 	t.New.Spec.StorageClassName, t.Policy = new(volume.GetPersistentVolumeClass(existing)), existing.Spec.PersistentVolumeReclaimPolicy
+	for _, r := range p.known {
+		if r.home == existing.Name && !r.underWay() {
+			t.Policy = r.OldPolicy // It has Retain only while it is kept.
+		}
+	}
 	if err := p.reuse(t, existing); err != nil {
 		return err
 	}
