@@ -1,12 +1,15 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,8 +40,14 @@ func TestDisksListsAndNeverAsksOneByOne(t *testing.T) {
 		var stderr bytes.Buffer
 		command := exec.Command(program, "disks", "-A", "--kubeconfig", filepath.Join(s.dir, "kubeconfig"))
 		command.Env, command.Stderr = must(server.WriteConfig(t.TempDir(), nil)).Env, &stderr
-		listed.out = string(must(command.Output()))
-		t.Logf("at most %d MiB resident; it said:\n%s", command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10, &stderr)
+		stdout := bufio.NewReader(must(command.StdoutPipe()))
+		s.check(command.Start())
+		// It has done its work by its first line, and waits for the rest to be read. The peak in its rusage would include this process's.
+		must(stdout.Peek(1))
+		peak := regexp.MustCompile(`VmHWM:.*`).Find(must(os.ReadFile(fmt.Sprint("/proc/", command.Process.Pid, "/status"))))
+		listed.out = string(must(io.ReadAll(stdout)))
+		s.check(command.Wait())
+		t.Logf("%s; it said:\n%s", peak, &stderr)
 	}
 	counts, requests := s.cloud.Counts(), s.api.Requests()
 	t.Logf("Azure: %v; Kubernetes: %v", counts.ByKind, requests)

@@ -30,6 +30,8 @@ type VolumeReport struct {
 	// Usage is nil for a raw volume, and for one that could not be measured.
 	Usage    *Usage    `json:"usage,omitempty"`
 	Troubles []Trouble `json:"troubles,omitempty"`
+	// Mount is nil as Usage is.
+	Mount *Mount `json:"mount,omitempty"`
 	// Unchecked means that the last check could not tell, so that there may be more.
 	Unchecked bool `json:"unchecked,omitempty"`
 }

@@ -132,6 +132,7 @@ var explainedFlows = map[string]func(space){
 		hasMark(journal)
 		s.awaitHealthy("pod/" + journal)
 	},
+	"a sound filesystem that a pod cannot use": soundButUnusable,
 	"a claim deleted by mistake": func(s space) {
 		hasMark := startJournal(s)
 		s.kubectl("delete", "pvc/"+journalClaim, "--wait=false")
@@ -259,4 +260,40 @@ func driverDownIsExplained(t *testing.T) {
 	awaitWholeDriver(t)
 	s.awaitHealthy(pod)
 	s.wantCLI("status", true, "healthy")
+}
+
+func soundButUnusable(s space) {
+	const pod = "pod/" + journal
+	s.apply("statefulset.yaml", "azdisk-xfs", "plain-ext4", "fstype: xfs", "fstype: ext4", "sh, -ec", "sh, -c", "mountPath: /data}", "mountPath: /data}, {name: data, mountPath: /part, subPath: part}")
+	hasMark := s.mark(journal)
+	onNode := func(command ...string) {
+		mount := "/var/lib/kubelet/pods/" + s.get(pod, "{.metadata.uid}") + "/volumes/kubernetes.io~csi/" + s.journalVolume() + "/mount"
+		run(s.t, slices.Concat([]string{lab, "on", s.get(pod, "{.spec.nodeName}")}, command, []string{mount})...)
+	}
+	blocked := func(says string, do, undo []string) {
+		onNode(do...)
+		defer onNode(undo...)
+		s.awaitCause(pod, diagnose.WritesBlocked)
+		s.wantCLI("explain "+pod, false, says)
+	}
+	blocked("frozen", []string{"fsfreeze", "--freeze"}, []string{"fsfreeze", "--unfreeze"})
+	blocked("immutable", []string{"chattr", "+i"}, []string{"chattr", "-i"})
+
+	s.kubectl("patch", "pv/"+s.journalVolume(), `--patch={"spec":{"mountOptions":["nobarier"]}}`)
+	s.awaitCause(pod, diagnose.OptionsUntried)
+	s.kubectl("patch", "pv/"+s.journalVolume(), `--patch={"spec":{"mountOptions":null}}`)
+
+	for _, lose := range []func(){func() { s.shell(journal, "rmdir /data/part") }, func() { onNode("umount") }} {
+		s.awaitHealthy(pod)
+		lose()
+		s.obey(pod, diagnose.MountLost)
+		hasMark(journal)
+	}
+
+	s.kubectl("patch", "statefulset/journal", `--patch={"spec":{"template":{"spec":{"securityContext":{"runAsUser":999}}}}}`)
+	s.awaitCause(pod, diagnose.WritesBlocked)
+	s.kubectl("patch", "statefulset/journal", `--patch={"spec":{"template":{"spec":{"securityContext":{"fsGroup":999}}}}}`)
+	s.await(pod, "{.spec.securityContext.fsGroup}", "999")
+	s.awaitHealthy(pod)
+	s.shell(journal, "touch /data/new")
 }

@@ -213,7 +213,7 @@ func (c *chain) mountLink() Link {
 		} else if report.Usage == nil {
 			return LinkMount.is(StateOK, "in use")
 		}
-		return LinkMount.is(StateOK, fmt.Sprintf("in use, %d%% full", report.Usage.Percent()))
+		return LinkMount.is(StateOK, fmt.Sprintf("in use, %d%% full", report.Usage.Percent())+when(report.Usage.InodePercent() >= fullFrom, ", out of inodes"))
 	case c.wanted():
 		return LinkMount.is(StatePending, "the pod has not started")
 	case slices.Contains(c.node.InUse, c.target.Key()):

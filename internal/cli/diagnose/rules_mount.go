@@ -117,13 +117,16 @@ func (c *chain) checkHealth() *Finding {
 		trouble := report.Troubles[max(0, slices.IndexFunc(report.Troubles, func(t health.Trouble) bool { return t.Reason == reason.DeviceChanged }))]
 		return unhealthy(trouble.Reason, trouble.Message).since(trouble.Since)
 	}
+	if f := c.checkAccess(report.Mount); f != nil {
+		return f
+	}
 	usage := cmp.Or(report.Usage, &health.Usage{})
 	var f *Finding
 	switch {
 	case usage.Percent() >= fullFrom:
 		f = LinkMount.has(VolumeFull, "The filesystem is %d%% full.", usage.Percent())
 	case usage.InodePercent() >= fullFrom:
-		f = LinkMount.has(VolumeFull, "The filesystem has used %d%% of its inodes, and soon takes no new file.", usage.InodePercent())
+		f = LinkMount.has(VolumeFull, "The filesystem has used %d%% of its inodes. Without one, no file can be made.", usage.InodePercent())
 	default:
 		return nil
 	}
@@ -135,6 +138,32 @@ func (c *chain) checkHealth() *Finding {
 		return growth
 	}
 	return f.next("%s Grow the volume, which its pods do not notice. A disk never shrinks again:", careful).run(c.askForSize(2 * c.claim.CapacityBytes))
+}
+
+// checkAccess finds what keeps a pod from a filesystem that is sound.
+func (c *chain) checkAccess(mount *health.Mount) *Finding {
+	if mount == nil || c.claim == nil || c.pod == nil || c.pod.Ended || !c.pod.Deleted.IsZero() {
+		return nil
+	}
+	switch {
+	// Only an answer is surely newer than the pod.
+	case c.Registrations.Find(c.nodeName).Answered && slices.Contains(c.pod.Mounted, c.claim.Name) && !slices.Contains(mount.Pods, c.pod.UID):
+		return LinkMount.has(MountLost, "Pod %s has lost its mount of the volume, or the directory of its subPath. What it writes may not reach the disk.", c.pod.Name).
+			next("With `kubectl cp`, save whatever it has written there since. Then have the pod made again:").run("kubectl delete pod -n", c.pod.Namespace, c.pod.Name)
+	case mount.Frozen:
+		return LinkMount.has(WritesBlocked, "The filesystem is frozen, so every write waits.").mayClear("a backup freezes it for a few seconds").
+			next("If no backup is running, thaw it with `fsfreeze --unfreeze` on its mount on node %s.", c.nodeName)
+	case mount.Immutable:
+		return LinkMount.has(WritesBlocked, "The filesystem's top directory is immutable, so not even root can make a file there.").
+			next("Unless that is meant, run `chattr -R -i` on its mount on node %s.", c.nodeName)
+	case mount.RootOnly && slices.Contains(c.pod.UserWrites, c.claim.Name):
+		return LinkMount.has(WritesBlocked, "Only root may write to the filesystem, and pod %s runs as another user.", c.pod.Name).
+			next("Set securityContext.fsGroup in the pod's template. If it only reads, mount the volume with readOnly.")
+	case mount.Options != nil && c.volume != nil && slices.ContainsFunc(health.OptionIDs(c.volume.MountOptions), func(id string) bool { return !slices.Contains(mount.Options, id) }):
+		return LinkMount.has(OptionsUntried, "Volume %s has mount options that the filesystem was not mounted with. If one is wrong, the next mount fails.", c.volume.Name).
+			next("Check the volume's mountOptions. At a quiet time, stop its pods until it is unmounted, and start them.")
+	}
+	return nil
 }
 
 func (c *chain) askForSize(bytes int64) string {

@@ -20,6 +20,8 @@ type Pod struct {
 	Placed, Deleted time.Time
 	Claims          []string
 	InlineDisks     []azure.Volume
+	// Mounted are the claims whose filesystem a container has, and UserWrites those that only containers which are not root have for writing.
+	Mounted, UserWrites []string
 }
 
 // Claim is a PersistentVolumeClaim.
@@ -72,6 +74,7 @@ type Volume struct {
 	Shared                    bool
 	FSType                    string
 	Attributes                map[string]string
+	MountOptions              []string
 	// Secrets are those that the controller's sidecars read for it, each as its Key.
 	Secrets []string
 	// Replacement is the record that it holds, or nil. Scaffold is true if it exists only for one.

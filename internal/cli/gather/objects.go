@@ -59,6 +59,12 @@ func (d driver) pod(p *corev1.Pod) *facts.Pod {
 		}
 	}
 	for _, volume := range p.Spec.Volumes {
+		one := &corev1.Pod{ObjectMeta: p.ObjectMeta, Spec: corev1.PodSpec{Volumes: []corev1.Volume{volume}}}
+		if mounted, asUser := useOf(p, volume); mounted {
+			if pod.Mounted = append(pod.Mounted, kube.ClaimsOf(one)...); asUser {
+				pod.UserWrites = append(pod.UserWrites, kube.ClaimsOf(one)...)
+			}
+		}
 		if volume.AzureDisk != nil && d == kube.InTreeHeir {
 			if disk, err := azure.ParseVolume(volume.AzureDisk.DataDiskURI); err == nil {
 				pod.InlineDisks = append(pod.InlineDisks, disk)
@@ -66,6 +72,23 @@ func (d driver) pod(p *corev1.Pod) *facts.Pod {
 		}
 	}
 	return pod
+}
+
+// useOf does not know an image's own user, so only a pod that names one, or rules out root, writes as a user.
+func useOf(p *corev1.Pod, volume corev1.Volume) (mounted, writesAsUser bool) {
+	shared, writers, users := value(p.Spec.SecurityContext), 0, 0
+	for _, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
+		own := value(container.SecurityContext)
+		for _, mount := range container.VolumeMounts {
+			if mounted = mounted || mount.Name == volume.Name; mount.Name != volume.Name || mount.ReadOnly {
+				continue
+			}
+			if writers++; value(cmp.Or(own.RunAsUser, shared.RunAsUser)) != 0 || value(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot)) {
+				users++
+			}
+		}
+	}
+	return mounted, users > 0 && users == writers && !value(volume.PersistentVolumeClaim).ReadOnly
 }
 
 func claimOf(c *corev1.PersistentVolumeClaim) *facts.Claim {
@@ -110,7 +133,7 @@ func (d driver) volume(v *corev1.PersistentVolume) *facts.Volume {
 		Name: v.Name, Ours: source.Driver == string(d), Phase: string(v.Status.Phase), ClaimNamespace: claim.Namespace, ClaimName: claim.Name,
 		Driver: source.Driver, Handle: source.Handle, Message: v.Status.Message, Since: value(v.Status.LastPhaseTransitionTime).Time, Deleted: deletedAt(v.ObjectMeta),
 		Retained: v.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete, CapacityBytes: v.Spec.Capacity.Storage().Value(),
-		Shared: slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany),
+		MountOptions: v.Spec.MountOptions, Shared: slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany),
 	}
 	if csi := v.Spec.CSI; csi != nil {
 		volume.FSType, volume.Attributes = csi.FSType, csi.VolumeAttributes

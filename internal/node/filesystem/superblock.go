@@ -164,3 +164,14 @@ func Signature(ctx context.Context, path string) (string, error) {
 	}
 	return signature, nil
 }
+
+// ExtIsQuiesced reports whether an ext has a journal that needs no replay. Of one that is mounted for writing, that means frozen.
+func ExtIsQuiesced(device io.ReaderAt, mountedAs string) bool {
+	const compatibleAt, incompatibleAt, hasJournal, needsRecovery = 1024 + 0x5c, 1024 + 0x60, 0x4, 0x4
+	head := make([]byte, 4096)
+	if !strings.HasPrefix(mountedAs, "ext") {
+		return false
+	}
+	_, err := device.ReadAt(head, 0)
+	return err == nil && head[compatibleAt]&hasJournal != 0 && head[incompatibleAt]&needsRecovery == 0
+}

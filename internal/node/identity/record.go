@@ -28,6 +28,7 @@ type Record struct {
 	StagingPath    string   `json:"stagingPath,omitempty"`
 	Targets        []string `json:"rawTargets,omitempty"`
 	SELinuxContext string   `json:"seLinuxContext,omitempty"`
+	OptionIDs      []string `json:"mountOptionIDs,omitzero"`
 	GrowthPending  bool     `json:"growthPending,omitempty"`
 	Release        *Release `json:"release,omitempty"`
 
@@ -82,7 +83,7 @@ func (r Record) KnowsFilesystemOf(want Expected) bool {
 
 // Unstage clears what lasts only while the volume is staged.
 func (r *Record) Unstage() {
-	r.StagingPath, r.Targets, r.SELinuxContext, r.GrowthPending, r.Release = "", nil, "", false, nil
+	r.StagingPath, r.Targets, r.SELinuxContext, r.OptionIDs, r.GrowthPending, r.Release = "", nil, "", nil, false, nil
 	if r.Intent != nil {
 		lapsed := *r.Intent
 		lapsed.Instance = ""

@@ -48,7 +48,7 @@ func (w *watch) report(request string) health.Report {
 	report := health.Report{Answers: request}
 	for i := range w.volumes {
 		v := &w.volumes[i]
-		now := health.VolumeReport{ID: azure.WithoutQuery(v.VolumeID), Usage: v.usage, Unchecked: v.unchecked}
+		now := health.VolumeReport{ID: azure.WithoutQuery(v.VolumeID), Usage: v.usage, Mount: v.mount, Unchecked: v.unchecked}
 		if old := v.reported.Usage; request == w.answered && old != nil && v.usage != nil &&
 			old.Percent() == v.usage.Percent() && old.InodePercent() == v.usage.InodePercent() {
 			now.Usage = old

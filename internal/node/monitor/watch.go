@@ -38,6 +38,7 @@ type Survey interface {
 	Busy(volumeID string) bool
 	Check(ctx context.Context, volumeID string, paths ...string) ([]health.Finding, error)
 	Stats(ctx context.Context, volumeID, path string) (node.Stats, error)
+	Mount(ctx context.Context, volumeID, path string) (*health.Mount, error)
 }
 
 // Config is what Run works with. Cluster, Desk, Events and Metrics may be nil.
@@ -77,8 +78,9 @@ type volume struct {
 
 	findings  []health.Finding
 	unchecked bool
-	// usage is the latest, and reported is what the Desk was given.
+	// usage and mount are the latest, and reported is what the Desk was given.
 	usage    *health.Usage
+	mount    *health.Mount
 	reported health.VolumeReport
 }
 
@@ -143,7 +145,7 @@ func (w *watch) inherit(ctx context.Context) {
 
 // checkVolume keeps the earlier findings if the volume is busy or cannot be checked.
 func (w *watch) checkVolume(ctx context.Context, survey Survey, v *volume) {
-	if v.unchecked = false; survey.Busy(v.VolumeID) {
+	if v.unchecked, v.mount = false, nil; survey.Busy(v.VolumeID) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
@@ -152,8 +154,12 @@ func (w *watch) checkVolume(ctx context.Context, survey Survey, v *volume) {
 	if v.usage = nil; err == nil {
 		v.usage = usageOf(survey.Stats(ctx, v.VolumeID, v.Path))
 	}
+	if v.usage != nil {
+		v.mount, _ = survey.Mount(ctx, v.VolumeID, v.Path) // What is wrong with it is among the findings.
+	}
 	switch {
 	case survey.Busy(v.VolumeID):
+		v.mount = nil
 	case err != nil:
 		v.unchecked = true
 		w.Logger.Debug("a volume's health could not be checked", "volume", v.VolumeID, "error", err)

@@ -156,6 +156,10 @@ func (n *fakeNode) Stats(context.Context, string, string) (stats node.Stats, _ e
 	return stats, nil
 }
 
+func (*fakeNode) Mount(context.Context, string, string) (*health.Mount, error) {
+	return &health.Mount{}, nil
+}
+
 // fakeDesk counts the reports that differ from the one before.
 type fakeDesk struct {
 	*fakeNode

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node"
 	"github.com/azdisk/azdisk-csi/internal/node/filesystem"
 	"github.com/azdisk/azdisk-csi/internal/node/fsoptions"
@@ -166,7 +167,7 @@ func (a *attempt) stageFilesystem(path string) error {
 	if err := a.checkJournal(); err != nil {
 		return err
 	}
-	a.record.SELinuxContext = a.volume.MountOptions.SELinuxContext()
+	a.record.SELinuxContext, a.record.OptionIDs = a.volume.MountOptions.SELinuxContext(), health.OptionIDs(a.volume.MountOptions)
 	a.record.GrowthPending = !a.volume.ReadOnly && !a.super.Fills(a.size)
 	// This also clears the format intent, which must be gone before anything can be written to the filesystem.
 	if err := a.saveStaged(path); err != nil {
