@@ -54,6 +54,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  # Its UID names the cluster in a disk's tags.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
@@ -125,7 +127,7 @@ metadata:
     app.kubernetes.io/instance: azdisk
     app.kubernetes.io/name: azdisk
 rules:
-  # One is held by the active replica, and one has its report.
+  # One is held by the active replica, one has its report, and one says where the recycle bin is used.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
   # A standby that shares a node with another replica deletes its own pod, once another node can take it.
   - {apiGroups: [""], resources: [pods], resourceNames: ["azdisk-controller-0","azdisk-controller-1"], verbs: [delete]}
