@@ -240,14 +240,14 @@ func (a *app) watch(ctx context.Context, look func() (*answer, error)) error {
 }
 
 func (found *answer) gist() string {
-	gist := fmt.Sprint(found.verdict(), found.omitted)
+	gist := []any{found.verdict(), found.omitted}
 	for _, e := range found.explanations {
 		for _, chain := range e.Chains {
-			gist += fmt.Sprint(e.Subject, chain.Title, chain.Node, cmp.Or(chain.Finding, &diagnose.Finding{}).Cause)
+			gist = append(gist, e.Subject, chain.Title, chain.Node, cmp.Or(chain.Finding, &diagnose.Finding{}).Cause)
 			for _, link := range chain.Links {
-				gist += string(link.State)
+				gist = append(gist, link.State)
 			}
 		}
 	}
-	return gist
+	return fmt.Sprint(gist)
 }

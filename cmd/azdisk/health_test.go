@@ -203,7 +203,7 @@ func TestAMistypedScopeIsNotHealthy(t *testing.T) {
 	in := healthyScene(t).install()
 	in.api.Put(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: "file.csi.azure.com"}})
 	for _, command := range []string{"explain", "disks"} {
-		in.expect(in.run(command, "-n", "defualt"), exitError, "there is no namespace defualt")
+		in.expect(in.run(command, "-n", "defaultt"), exitError, "there is no namespace defaultt")
 	}
 	for _, command := range []string{"explain", "explain pod/db", "disks", "status"} {
 		in.expect(in.run(append(strings.Fields(command), "--driver-name", "disk.csi.azure.org")...), exitError, "give one of these as --driver-name: disk.csi.azure.com")

@@ -132,6 +132,6 @@ func (s *scene) editVolume(name string, edit func(*corev1.PersistentVolume)) {
 	s.api.Put(s.volumes[name])
 }
 
-func hoursAgo(hours time.Duration) metav1.Time {
-	return metav1.NewTime(time.Now().Add(-hours * time.Hour))
+func hoursAgo(hours int) metav1.Time {
+	return metav1.NewTime(time.Now().Add(-time.Duration(hours) * time.Hour))
 }

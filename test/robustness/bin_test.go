@@ -55,3 +55,9 @@ func (c *checker) checkPurge(disk string) {
 		c.violated("purged early: %s, %v after its deletion", disk, c.now.Sub(asked))
 	}
 }
+
+// looksUsedSinceDeletion is true of a disk that has left the bin because Azure showed its last attachment late. Nothing tells that from a real use.
+func (w *world) looksUsedSinceDeletion(disk sim.Disk) bool {
+	_, trailed := w.trailing.Load(disk.Name)
+	return w.history.bin && trailed && disk.Tags[tags.Cluster] != "" && disk.Tags[tags.Deleted] == ""
+}

@@ -42,6 +42,9 @@ func (w *world) storm(ctx context.Context, disks []string) {
 // inject arms a fault for a while.
 func (s *storm) inject(ctx context.Context, fault sim.Fault, lasts time.Duration) {
 	s.history.notef("fault for %v: %v %s x%d %T%+v", lasts, fault.Kinds, fault.Disk, fault.Count, fault.Effect, fault.Effect)
+	if _, trails := fault.Effect.(sim.DiskViewLag); trails {
+		s.trailing.Store(fault.Disk, true)
+	}
 	injection := s.cloud.Inject(fault)
 	s.undoes.Go(func() {
 		_ = pause.For(ctx, lasts)

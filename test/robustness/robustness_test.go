@@ -67,7 +67,9 @@ func play(t *testing.T, seed uint64, planted bug) (h *history, violations []stri
 			time.Sleep(binEmpties)
 		}
 		for _, disk := range w.cloud.Disks() {
-			h.left = append(h.left, disk.Name)
+			if !w.looksUsedSinceDeletion(disk) {
+				h.left = append(h.left, disk.Name)
+			}
 		}
 		for _, snapshot := range w.cloud.Snapshots() {
 			h.left = append(h.left, snapshot.Name)

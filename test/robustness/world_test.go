@@ -44,6 +44,8 @@ type world struct {
 	background sync.WaitGroup
 	// afterlife is what users do about things in the bin, which outlasts the recovery limit.
 	afterlife sync.WaitGroup
+	// trailing has the disks whose attachments Azure has shown late.
+	trailing sync.Map
 }
 
 // random gives each actor a stream of its own, so that the order of goroutines does not change its choices.

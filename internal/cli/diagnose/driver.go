@@ -121,7 +121,8 @@ func (d *Diagnosis) checkAccess(in *facts.Installation, _ *facts.Plugin) (Link, 
 	if word.Report == nil {
 		return LinkAccess.is(StateUnknown, "the controller gives no report"), nil
 	}
-	for _, trouble := range word.Report.Troubles {
+	if len(word.Report.Troubles) > 0 {
+		trouble := word.Report.Troubles[0]
 		f := obstacle(LinkAccess, trouble.Reason, trouble.Message)
 		if f == nil {
 			f = LinkAccess.has(cmp.Or(CauseOf(trouble.Reason), CallFailed), "The controller is turned away by %s.", cmp.Or(when(trouble.Reason == reason.KubernetesRefused, "Kubernetes"), "Azure")).

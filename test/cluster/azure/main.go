@@ -83,7 +83,7 @@ func start(dir, roleFile, podProxy string) (*front, error) {
 	if err != nil {
 		return nil, err
 	}
-	ca := append(front.ca, server.CA...)
+	ca := slices.Concat(front.ca, server.CA)
 	if err := os.WriteFile(filepath.Join(dir, "ca.pem"), ca, 0o644); err != nil {
 		return nil, err
 	}
