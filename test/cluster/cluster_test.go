@@ -44,6 +44,8 @@ func TestCluster(t *testing.T) {
 		"two volumes name one disk":  twoVolumesNameOneDisk,
 		"attachment deleted by hand": attachmentDeletedByHand,
 		"two zones":                  twoZones,
+		"a move and its rollback":    movesWithoutAzure,
+		"a restore by the command":   restoreHoldsFreeName,
 	}))
 	t.Run("no container has restarted", noRestarts)
 	t.Run("the chart's RBAC sufficed", rbacSufficed)
