@@ -37,7 +37,7 @@ spec:
             - --leader-election-pod=$(POD_NAME)
             - --health-check-interval={{ int .Values.healthCheckSeconds }}s
             - --report={{ not (empty .Values.healthCheckSeconds) }}
-            {{- with .Values.recycleBin.keepDeletedFor }}
+            {{- with (.Values.recycleBin).keepDeletedFor }}
             - --keep-deleted-for={{ . }}
             {{- end }}
             {{- if .Values.failover.enabled }}
