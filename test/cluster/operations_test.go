@@ -130,7 +130,8 @@ func expectDenials(t *testing.T) {
 func roleSufficed(t *testing.T) {
 	awaitNoVolumes(t)
 	for i, call := range azure[[]sim.Call](t, "GET /forbidden") {
-		if !expectedDenials[i] {
+		// Only the CLI lists quotas, here under the driver's role, and it does without.
+		if !expectedDenials[i] && call.Kind != sim.ListUsages {
 			t.Errorf("Azure refused %s of %s: %s", call.Kind, call.Resource, call.Code)
 		}
 	}
