@@ -40,9 +40,10 @@ FIRST_SEED ?= 0
 soak: ## Run many seeds of random traffic and faults (SEEDS, FIRST_SEED)
 	GOGC=800 $(GO) test -count=1 -timeout 0 ./test/robustness -run Invariants -seeds $(SEEDS) -first-seed $(FIRST_SEED)
 
+# The linter's cache holds absolute paths, so a checkout must not share it with another.
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet -tags e2e ./...
-	$(GOLANGCI_LINT) run ./...
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(GOLANGCI_LINT) run ./...
 
 deps: ## As root on Debian, install the programs that the tests need
 	@missing=$$(for p in $(PROGRAMS); do command -v $$p >/dev/null || echo $$p; done); \
