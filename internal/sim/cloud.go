@@ -54,7 +54,9 @@ type Cloud struct {
 	mu     sync.Mutex // guards all below; never held across a wait
 	opts   Options
 	random *rand.ChaCha8
-	timers map[*time.Timer]struct{}
+	// moments says when snapshots are cut.
+	moments *rand.Rand
+	timers  map[*time.Timer]struct{}
 
 	subscriptions map[string]bool
 	groups        index[*group]
@@ -93,6 +95,7 @@ func New(opts Options) *Cloud {
 		closed:        make(chan struct{}),
 		opts:          opts,
 		random:        rand.NewChaCha8(seed),
+		moments:       rand.New(rand.NewPCG(opts.Seed, 1)),
 		timers:        map[*time.Timer]struct{}{},
 		subscriptions: map[string]bool{},
 		retiredDisks:  map[string]retiredDisk{},

@@ -114,7 +114,20 @@ func (c *Cloud) breakCopies(source *disk) {
 	}
 }
 
-// fill gives a new disk or snapshot its source's bytes, as they are when the operation ends.
+// cut gives a new disk or snapshot its source's bytes as they are now, unless it has them. Nobody knows when
+// Azure does that for a snapshot, so it happens at a random moment of the operation. That it is no later is assumed.
+func (c *Cloud) cut(d *disk) error {
+	if !d.cut.IsZero() || d.gone || d.source == nil || d.source.gone {
+		return nil
+	}
+	err := c.copyBytes(d, d.source)
+	if err == nil {
+		d.cut = time.Now()
+	}
+	return err
+}
+
+// fill ends the creation of a disk or snapshot that has a source.
 func (c *Cloud) fill(d *disk) error {
 	source := d.source
 	switch {
@@ -123,7 +136,7 @@ func (c *Cloud) fill(d *disk) error {
 	case source.gone:
 		return sourceNotFound(source.doc.ID)
 	}
-	if err := c.copyBytes(d, source); err != nil {
+	if err := c.cut(d); err != nil {
 		return err
 	}
 	if d.copy != nil {

@@ -18,8 +18,9 @@ type disk struct {
 	created  time.Time
 	image    string // names the file with its bytes
 
-	source       *disk     // until its bytes have been copied
+	source       *disk     // until its creation has succeeded
 	filled       time.Time // when that was
+	cut          time.Time // when its bytes were copied
 	copy         *backgroundCopy
 	incrementals []*disk
 	grants       []grant // of a snapshot

@@ -159,6 +159,9 @@ func (c *Cloud) runDiskOperation(op *operation, d *disk, takes Duration, apply f
 	}
 	duration += max(0, time.Until(d.busyUntil))
 	d.running, d.busyUntil = d.running+1, time.Now().Add(duration)
+	if d.isSnapshot() && d.source != nil {
+		c.after(time.Duration(c.moments.Float64()*float64(duration)), func() { c.noteLeak(c.cut(d)) })
+	}
 	c.after(duration, func() {
 		d.running--
 		var failure *refusal

@@ -19,6 +19,8 @@ type Snapshot struct {
 	Incremental bool
 	// Complete means that it was cut and that its background copy, if any, has succeeded.
 	Complete bool
+	// CutAt is its point in time, which Azure shows nobody. It is zero before then.
+	CutAt time.Time
 }
 
 // Snapshots returns every snapshot, oldest first.
@@ -26,7 +28,7 @@ func (c *Cloud) Snapshots() []Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return mapSlice(c.snapshots.all(), func(s *disk) Snapshot {
-		return Snapshot{c.diskTruth(s), isTrue(s.doc.Properties.Incremental), s.ready && s.copy.done()}
+		return Snapshot{c.diskTruth(s), isTrue(s.doc.Properties.Incremental), s.ready && s.copy.done(), s.cut}
 	})
 }
 
