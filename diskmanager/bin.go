@@ -64,7 +64,7 @@ func diskItem(disk azure.Disk) item {
 }
 
 func snapshotItem(s azure.Snapshot) item {
-	return item{id: s.ID, tags: s.Tags, whole: !s.State.Is(azure.Deleting) && restorable(s) && failureOf(s) == nil}
+	return item{id: s.ID, tags: s.Tags, whole: !s.State.Is(azure.Deleting) && restorable(s) && failureOf(s) == nil && !tags.IsUnconfirmed(s.Tags)}
 }
 
 // readItem waits out a write that is running, which may be one of tags.

@@ -67,21 +67,23 @@ func (m *Manager) guarded(ctx context.Context, disk azure.ID, g guard) (azure.Sn
 
 // cutFrom cuts a snapshot of a disk, under a guard if it needs one.
 func (m *Manager) cutFrom(ctx context.Context, disk azure.Disk, wanted azure.Snapshot) (azure.Snapshot, error) {
-	if !SKU(disk.SKU).Provisioned() || !wanted.Incremental || !sameSubscription(disk.ID, wanted.ID) {
-		return m.cut(ctx, wanted, nil)
-	}
-	place := func(ctx context.Context) error {
-		op := inflight.Op{Key: disk.ID.Key(), What: "the preparation of snapshot " + wanted.ID.Name, Args: wanted.ID.Key(), Wait: guardWait}
-		// An attach may be waiting behind this.
-		_, err := inflight.Do(azure.WithPriority(ctx, azure.Normal), m.config.Operations, op, func(ctx context.Context) (struct{}, error) {
-			return struct{}{}, m.placeGuard(ctx, disk.ID, wanted.ID)
-		})
-		return err
-	}
+	place := func(ctx context.Context) error { return m.guardIfNeeded(ctx, disk, wanted) }
 	if err := place(ctx); err != nil {
 		return wanted, err
 	}
 	return m.cut(ctx, wanted, place)
+}
+
+func (m *Manager) guardIfNeeded(ctx context.Context, disk azure.Disk, wanted azure.Snapshot) error {
+	if !SKU(disk.SKU).Provisioned() || !wanted.Incremental || !sameSubscription(disk.ID, wanted.ID) {
+		return nil
+	}
+	op := inflight.Op{Key: disk.ID.Key(), What: "the preparation of snapshot " + wanted.ID.Name, Args: wanted.ID.Key(), Wait: guardWait, TagsOnly: true}
+	// An attach may be waiting behind this.
+	_, err := inflight.Do(azure.WithPriority(ctx, azure.Normal), m.config.Operations, op, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, m.placeGuard(ctx, disk.ID, wanted.ID)
+	})
+	return err
 }
 
 // placeGuard also drops the guards that have had their day. It returns once no other write to the disk is running.

@@ -3,7 +3,8 @@
 //
 // Every change runs in an inflight.Set under the resource's key. So changes to
 // one disk never overlap, and a retry joins one that is still running.
-// Azure is the only record: after a restart, a retry finds what was begun.
+// Azure is the only record: after a restart, a retry finds what was begun. A group snapshot,
+// whose names are new at each attempt, also has a record in the orchestrator.
 package diskmanager
 
 import (
@@ -50,6 +51,7 @@ type Config struct {
 	// The rest may be nil.
 	Users    cluster.Users
 	Registry cluster.Registry
+	Groups   *Groups
 	Labels   Labels
 	Recorder cluster.Recorder
 	Logger   *slog.Logger
@@ -75,7 +77,11 @@ type Manager struct {
 	// groups holds the resource groups that this process has created something in, as IDs with no name.
 	groups memory[azure.ID]
 
-	purgeBy deadline
+	// setbacks holds, by disk, the freezes that have failed in a row.
+	setbacks memory[setback]
+
+	// These are when the recycle bin, and the records of group snapshots, next need a look.
+	purgeBy, tidyBy deadline
 
 	// These are lists of a group, by its key.
 	unfinishedSnapshots inflight.Fresh[[]azure.Snapshot]

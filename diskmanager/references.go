@@ -41,7 +41,7 @@ func (m *Manager) checkNoVolumeNames(ctx context.Context, disk azure.Disk) error
 	return nil
 }
 
-func (m *Manager) checkNoContentNames(ctx context.Context, snapshot azure.ID) error {
+func (m *Manager) checkNoContentNames(ctx context.Context, snapshot azure.ID, group string) error {
 	if m.config.Users == nil {
 		return nil
 	}
@@ -50,7 +50,8 @@ func (m *Manager) checkNoContentNames(ctx context.Context, snapshot azure.ID) er
 		return err
 	}
 	for _, content := range contents {
-		if named, err := m.ParseSnapshotID(content.Handle); content.Live && err == nil && named.Equal(snapshot) {
+		leaving := !content.Live || (group != "" && content.GroupSnapshot == group)
+		if named, err := m.ParseSnapshotID(content.Handle); !leaving && err == nil && named.Equal(snapshot) {
 			return reason.StillReferenced.Errorf("VolumeSnapshotContent %q names it too; to keep the snapshot, set the deleted content's deletionPolicy to Retain", content.Name)
 		}
 	}

@@ -3,7 +3,7 @@ package diskmanager
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/azdisk/azdisk-csi/internal/azure"
@@ -22,6 +22,8 @@ type SnapshotSpec struct {
 	Region               string
 	Full                 bool
 	InstantAccessMinutes int64
+	// Freeze has the volume's filesystem frozen for the cut, as in a group.
+	Freeze bool
 	azure.Protection
 	Tags map[string]string
 }
@@ -69,7 +71,10 @@ func (m *Manager) completeSnapshot(spec *SnapshotSpec) (azure.ID, error) {
 
 // advanceOrUndo leaves nothing behind for a caller that gives up without an ID, and so will never ask for a deletion.
 func (m *Manager) advanceOrUndo(ctx context.Context, id azure.ID, spec SnapshotSpec) (Snapshot, error) {
-	snapshot, err := m.advanceSnapshot(ctx, id, spec)
+	snapshot, err := m.continueSnapshot(ctx, id, spec)
+	if errors.Is(err, errNotCut) {
+		snapshot, err = m.beginSnapshot(ctx, id, spec)
+	}
 	if _, unreported := m.unreported.get(id.Key()); unreported && isFinal(err) && !fault.Is(err, fault.Conflict) {
 		if undoErr := m.removeBothHalves(ctx, id); undoErr != nil {
 			return Snapshot{}, fault.Unavailable.Errorf("%w; and %w", err, undoErr)
@@ -78,7 +83,10 @@ func (m *Manager) advanceOrUndo(ctx context.Context, id azure.ID, spec SnapshotS
 	return snapshot, err
 }
 
-func (m *Manager) advanceSnapshot(ctx context.Context, id azure.ID, spec SnapshotSpec) (Snapshot, error) {
+var errNotCut = errors.New("the snapshot has not been cut")
+
+// continueSnapshot does what follows the cut.
+func (m *Manager) continueSnapshot(ctx context.Context, id azure.ID, spec SnapshotSpec) (Snapshot, error) {
 	existing, found, err := m.findCut(ctx, id)
 	if err != nil {
 		return Snapshot{}, err
@@ -100,32 +108,21 @@ func (m *Manager) advanceSnapshot(ctx context.Context, id azure.ID, spec Snapsho
 			return Snapshot{}, fault.Conflict.Errorf("snapshot %s already exists, and is not this snapshot's first step", local.ID)
 		}
 	}
-	return m.beginSnapshot(ctx, id, spec)
+	return Snapshot{}, errNotCut
 }
 
 func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotSpec) (Snapshot, error) {
+	if frozen, err := m.takesFreeze(ctx, spec); err != nil {
+		return Snapshot{}, err
+	} else if frozen {
+		return m.createFrozen(ctx, spec)
+	}
 	disk, err := m.Disk(ctx, spec.Source)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	wanted := snapshotOf(disk, id, !spec.Full)
-	wanted.Tags, wanted.InstantAccessMinutes = withOrigin(spec.tagsFor(id), m.snapshotOrigin(ctx, disk.Tags), id), spec.InstantAccessMinutes
-	travels := spec.Region != "" && spec.Region != disk.Location
-	if travels && spec.Full {
-		return Snapshot{}, fault.Invalid.Errorf("location is %s and the disk is in %s; only an incremental snapshot can go to another region", spec.Region, disk.Location)
-	}
-	asked := spec.Protection
-	if travels {
-		if _, err := m.inherit(asked, disk.Protection, true); err != nil {
-			return Snapshot{}, err
-		}
-		// The class's key and private endpoint are those of the other region.
-		wanted.ID, wanted.Tags[tags.StepTo], asked.Encryption = localHalfID(id), id.Name, azure.Encryption{}
-		if asked.Network.DiskAccessID != "" {
-			asked.Network = closedNetwork
-		}
-	}
-	if err := m.protectSnapshot(&wanted, asked, disk); err != nil {
+	wanted, err := m.planCut(ctx, id, spec, disk)
+	if err != nil {
 		return Snapshot{}, err
 	}
 	snapshot, err := m.cutFrom(ctx, disk, wanted)
@@ -135,10 +132,33 @@ func (m *Manager) beginSnapshot(ctx context.Context, id azure.ID, spec SnapshotS
 	switch {
 	case err != nil:
 		return Snapshot{}, err
-	case travels:
+	case !wanted.ID.Equal(id):
 		return m.copyToRegion(ctx, snapshot, id, spec)
 	}
 	return describe(snapshot), failureOf(snapshot)
+}
+
+// planCut returns the snapshot to cut of a disk: the one that was asked for, or its local half.
+func (m *Manager) planCut(ctx context.Context, id azure.ID, spec SnapshotSpec, disk azure.Disk) (azure.Snapshot, error) {
+	wanted := snapshotOf(disk, id, !spec.Full)
+	wanted.Tags, wanted.InstantAccessMinutes = withOrigin(spec.tagsFor(id), m.snapshotOrigin(ctx, disk.Tags), id), spec.InstantAccessMinutes
+	travels := spec.Region != "" && spec.Region != disk.Location
+	if travels && spec.Full {
+		return wanted, fault.Invalid.Errorf("location is %s and the disk is in %s; only an incremental snapshot can go to another region", spec.Region, disk.Location)
+	}
+	asked := spec.Protection
+	if travels {
+		if _, err := m.inherit(asked, disk.Protection, true); err != nil {
+			return wanted, err
+		}
+		// The class's key and private endpoint are those of the other region.
+		wanted.ID, wanted.Tags[tags.StepTo], asked.Encryption = localHalfID(id), id.Name, azure.Encryption{}
+		if asked.Network.DiskAccessID != "" {
+			asked.Network = closedNetwork
+		}
+	}
+	err := m.protectSnapshot(&wanted, asked, disk)
+	return wanted, err
 }
 
 func (s SnapshotSpec) tagsFor(id azure.ID) map[string]string {
@@ -184,7 +204,7 @@ func (m *Manager) Snapshot(ctx context.Context, id azure.ID) (Snapshot, error) {
 		// A snapshot that is bound for another region has its ID before it is there.
 		local, localErr := m.readSnapshot(ctx, localHalfID(id))
 		switch {
-		case localErr == nil && isLocalHalf(local, id) && local.State.Settled():
+		case localErr == nil && isLocalHalf(local, id) && local.State.Settled() && !tags.IsUnconfirmed(local.Tags):
 			return awaitingCopy(local, id), failureOf(local)
 		case localErr != nil && !fault.Is(localErr, fault.NotFound) && !fault.Is(localErr, fault.Denied):
 			return Snapshot{}, localErr
@@ -192,6 +212,9 @@ func (m *Manager) Snapshot(ctx context.Context, id azure.ID) (Snapshot, error) {
 	}
 	if err != nil {
 		return Snapshot{}, err
+	}
+	if tags.IsUnconfirmed(stored.Tags) {
+		return Snapshot{}, fault.NotFound.Errorf("snapshot %s was cut for a group snapshot that has not been confirmed, and cannot be used", id.Name)
 	}
 	return describe(stored), failureOf(stored)
 }
@@ -204,39 +227,6 @@ func (s Snapshot) Complete() bool { return s.Ready && copied(s.stored) }
 
 // Stored is the snapshot as Azure has it. Before a copy to another region has begun, that is its local half.
 func (s Snapshot) Stored() azure.Snapshot { return s.stored }
-
-// DeleteSnapshot removes a snapshot that nothing else counts on, and the local half of an unfinished copy, or puts it in the recycle bin.
-// An absent snapshot is no error.
-func (m *Manager) DeleteSnapshot(ctx context.Context, id azure.ID) error {
-	ctx = azure.WithPriority(ctx, azure.Background)
-	check := func(ctx context.Context) error {
-		err := m.checkNoRestoreReads(ctx, id)
-		if err == nil {
-			err = m.checkNoContentNames(ctx, id)
-		}
-		return err
-	}
-	_, err := change(ctx, m, id, "deletion", nil, func(ctx context.Context) (struct{}, error) {
-		checked := azure.WithRecheck(ctx, check)
-		if err := check(ctx); err != nil {
-			return struct{}{}, fmt.Errorf("snapshot %s cannot be deleted yet: %w", id.Name, err)
-		}
-		stored, err := m.readSnapshot(ctx, id)
-		kept := false
-		if err == nil && m.mayKeep(stored.Tags) {
-			kept, err = m.recycle(ctx, id)
-		}
-		switch {
-		case err != nil && !fault.Is(err, fault.NotFound):
-			return struct{}{}, err
-		case kept && err == nil:
-			// Only a copy that is complete is kept, and no purge would be repeated for the sake of its other half.
-			return struct{}{}, m.removeLocalHalf(ctx, id, m.removeAtOnce)
-		}
-		return struct{}{}, m.removeBothHalves(checked, id)
-	})
-	return err
-}
 
 // ParseSnapshotID reads a snapshot's ID, or its bare name in the cluster's group.
 func (m *Manager) ParseSnapshotID(text string) (azure.ID, error) {

@@ -33,7 +33,7 @@ func (m *Manager) Snapshots(ctx context.Context, source azure.ID) ([]Snapshot, e
 			stored.ID.Group = group.Group
 			snapshot, firstStep := asListed(stored)
 			_, seen := found[snapshot.ID.Key()]
-			if wasCut(stored) && (!firstStep || !seen) && (source.IsZero() || snapshot.IsOf(source)) {
+			if wasCut(stored) && !tags.IsUnconfirmed(stored.Tags) && (!firstStep || !seen) && (source.IsZero() || snapshot.IsOf(source)) {
 				found[snapshot.ID.Key()] = snapshot
 			}
 		}

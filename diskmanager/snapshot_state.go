@@ -128,8 +128,9 @@ func (m *Manager) findCut(ctx context.Context, id azure.ID) (snapshot azure.Snap
 func (m *Manager) mayCutAgain(ctx context.Context, s azure.Snapshot) (bool, error) {
 	ours := tags.HasCreatedBy(s.Tags)
 	_, doubted := m.inDoubt.get(s.ID.Key())
+	_, inGroup := tags.Find(s.Tags, tags.GroupSnapshot)
 	switch {
-	case !ours || s.State.Is(azure.Succeeded):
+	case !ours || s.State.Is(azure.Succeeded) || (inGroup && !s.FromOtherRegion):
 		return false, nil
 	case doubted:
 		return true, nil

@@ -29,9 +29,10 @@ type ControllerConfig struct {
 	HideVolumeList, HideSnapshotList bool
 }
 
-// Controller is the CSI controller service.
+// Controller is the CSI controller service, and the group controller service.
 type Controller struct {
 	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
 	config ControllerConfig
 
 	volumePages   pager[*csi.ListVolumesResponse_Entry]

@@ -20,6 +20,7 @@ import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/controller/inventory"
+	"github.com/azdisk/azdisk-csi/internal/freeze"
 	"github.com/azdisk/azdisk-csi/internal/inflight"
 	"github.com/azdisk/azdisk-csi/internal/sim"
 	"github.com/azdisk/azdisk-csi/internal/testing/simclient"
@@ -86,6 +87,9 @@ func (l *diskLab) restart() {
 		l.ok(err)
 		watcher := kubernetes.Watch(watching)
 		attaching.Cluster, attaching.Users, managed.Users, managed.Registry = watcher, watcher, watcher, kubernetes.Registry("kube-system")
+		managed.Groups = &diskmanager.Groups{
+			Freezer: &freeze.Coordinator{Dial: kubernetes.FreezeLineTo}, Journal: kubernetes.GroupJournal("kube-system"), Attachments: watcher.Attachments, VMOf: members.VM,
+		}
 	}
 	attacher := vmset.NewAttacher(attaching)
 	if l.adjust != nil {
@@ -93,6 +97,7 @@ func (l *diskLab) restart() {
 	}
 	disks := diskmanager.New(managed)
 	go disks.SweepBin(watching)
+	go disks.SweepGroups(watching)
 	volumes := inventory.New(inventory.Config{Client: client, Membership: members, Attacher: attacher, Records: l.records, Home: home})
 	l.attacher = attacher
 	l.Controller = NewController(ControllerConfig{DriverName: "disk.csi.azure.com", Attacher: attacher, Disks: disks, Inventory: volumes, Logger: slog.New(slog.DiscardHandler)})

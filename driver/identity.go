@@ -14,6 +14,7 @@ type identityServer struct {
 	name, version        string
 	offlineExpansionOnly bool
 	snapshotMetadata     bool
+	groupSnapshots       bool
 	// active is nil if there is no standby. It is closed when this replica may act, and stopping when it begins to shut down.
 	active, stopping <-chan struct{}
 }
@@ -39,6 +40,9 @@ func (s identityServer) GetPluginCapabilities(context.Context, *csi.GetPluginCap
 	}
 	if s.snapshotMetadata {
 		capabilities = append(capabilities, service(csi.PluginCapability_Service_SNAPSHOT_METADATA_SERVICE))
+	}
+	if s.groupSnapshots {
+		capabilities = append(capabilities, service(csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE))
 	}
 	return &csi.GetPluginCapabilitiesResponse{Capabilities: capabilities}, nil
 }

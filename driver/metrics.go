@@ -46,6 +46,10 @@ func beginOperation(ctx context.Context, req any) (context.Context, *operation) 
 		op.name = "controller_create_snapshot"
 	case *csi.DeleteSnapshotRequest:
 		op.name = "controller_delete_snapshot"
+	case *csi.CreateVolumeGroupSnapshotRequest:
+		op.name = "controller_create_group_snapshot"
+	case *csi.DeleteVolumeGroupSnapshotRequest:
+		op.name = "controller_delete_group_snapshot"
 	case *csi.NodeStageVolumeRequest:
 		op.name = "node_stage_volume"
 	case *csi.NodeUnstageVolumeRequest:

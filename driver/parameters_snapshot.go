@@ -1,16 +1,22 @@
 package driver
 
 import (
+	"slices"
+
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
 )
 
-// snapshotClass is a VolumeSnapshotClass.
+// snapshotClass is a VolumeSnapshotClass or a VolumeGroupSnapshotClass.
 type snapshotClass struct {
 	diskmanager.SnapshotSpec
+	spanNodes bool
 	userAgent string
 }
+
+var groupParameters = append(slices.Clone(snapshotParameters),
+	parameter[snapshotClass]{name: "spanNodes", read: func(c *snapshotClass, v string) (string, error) { return readBool(&c.spanNodes, v) }})
 
 var snapshotParameters = []parameter[snapshotClass]{
 	{name: "incremental", read: func(c *snapshotClass, v string) (string, error) {
@@ -37,13 +43,25 @@ var snapshotParameters = []parameter[snapshotClass]{
 	{name: "diskAccessID", read: func(c *snapshotClass, v string) (string, error) { return readResourceID(&c.Network.DiskAccessID, v) }},
 	{name: "diskEncryptionSetID", read: func(c *snapshotClass, v string) (string, error) { return readResourceID(&c.Encryption.SetID, v) }},
 	{name: "diskEncryptionType", read: func(c *snapshotClass, v string) (string, error) { return readEncryptionType(&c.Encryption, v) }},
+	{name: "freeze", read: func(c *snapshotClass, v string) (string, error) { return readBool(&c.Freeze, v) }},
 	{name: keyKeepDeletedFor, read: readPeriod[snapshotClass]},
 	{name: "userAgent", read: func(c *snapshotClass, v string) (string, error) { return readText(&c.userAgent, v) }},
 }
 
 func parseSnapshotClass(parameters map[string]string) (*snapshotClass, error) {
-	class := &snapshotClass{}
-	given, err := readParameters(snapshotParameters, parameters, class, nil)
+	return readSnapshotClass(&snapshotClass{}, snapshotParameters, snapshotMetadata, parameters)
+}
+
+func parseGroupClass(parameters map[string]string) (*snapshotClass, error) {
+	class, err := readSnapshotClass(&snapshotClass{SnapshotSpec: diskmanager.SnapshotSpec{Freeze: true}}, groupParameters, groupMetadata, parameters)
+	if err == nil && !class.Freeze {
+		return nil, fault.Invalid.Errorf("parameter freeze is false, but a group is consistent only with a freeze; leave it out")
+	}
+	return class, err
+}
+
+func readSnapshotClass(class *snapshotClass, table []parameter[snapshotClass], facts []metadata, parameters map[string]string) (*snapshotClass, error) {
+	given, err := readParameters(table, parameters, class, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +69,7 @@ func parseSnapshotClass(parameters map[string]string) (*snapshotClass, error) {
 		return nil, fault.Invalid.Errorf("parameter tags uses %.80q, but a snapshot's tags take no template", found)
 	}
 	tags, err := parseTags(given.value(keyTags), given.value(keyTagDelimiter))
-	class.Tags = given.ownTags(snapshotMetadata)
+	class.Tags = given.ownTags(facts)
 	overlayTags(class.Tags, tags)
 	return class, err
 }

@@ -32,6 +32,10 @@ var (
 		{key: sidecarPrefix + "volumesnapshot/name", tag: tags.SnapshotName},
 		{key: sidecarPrefix + "volumesnapshot/namespace", tag: tags.SnapshotNamespace},
 	}
+	groupMetadata = []metadata{
+		{key: sidecarPrefix + "volumegroupsnapshot/name", tag: tags.SnapshotName},
+		{key: sidecarPrefix + "volumegroupsnapshot/namespace", tag: tags.SnapshotNamespace},
+	}
 )
 
 // ownTags are those that the driver makes of parameters.

@@ -27,9 +27,10 @@ func parameterNames[P any](table []parameter[P], onlyMutable bool) (names []stri
 
 func TestTheReferenceListsEveryParameter(t *testing.T) {
 	for heading, names := range map[string][]string{
-		"StorageClass":          append(parameterNames(volumeParameters, false), nodeParameterNames...),
-		"VolumeAttributesClass": parameterNames(volumeParameters, true),
-		"VolumeSnapshotClass":   parameterNames(snapshotParameters, false),
+		"StorageClass":             append(parameterNames(volumeParameters, false), nodeParameterNames...),
+		"VolumeAttributesClass":    parameterNames(volumeParameters, true),
+		"VolumeSnapshotClass":      parameterNames(snapshotParameters, false),
+		"VolumeGroupSnapshotClass": parameterNames(groupParameters[len(snapshotParameters):], false),
 	} {
 		slices.Sort(names)
 		documented := slices.Sorted(maps.Keys(testenv.DocumentedRows(t, "../docs/reference/parameters.md", heading)))

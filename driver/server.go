@@ -35,6 +35,8 @@ type ServerConfig struct {
 	SnapshotMetadata bool
 	// SnapshotMetadataOnly leaves the controller service itself out.
 	SnapshotMetadataOnly bool
+	// GroupSnapshots advertises the group controller service, and a controller then serves it.
+	GroupSnapshots bool
 
 	// Either may be nil.
 	Controller *Controller
@@ -76,10 +78,13 @@ func NewServer(config ServerConfig, options ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(options, grpc.ChainUnaryInterceptor(calls.intercept), grpc.ChainStreamInterceptor(calls.interceptStream))...)
 	csi.RegisterIdentityServer(server, identityServer{
 		name: config.DriverName, version: config.Version, active: config.Active, stopping: config.Stopping,
-		offlineExpansionOnly: config.OfflineExpansionOnly, snapshotMetadata: config.SnapshotMetadata,
+		offlineExpansionOnly: config.OfflineExpansionOnly, snapshotMetadata: config.SnapshotMetadata, groupSnapshots: config.GroupSnapshots,
 	})
 	if config.Controller != nil && !config.SnapshotMetadataOnly {
 		csi.RegisterControllerServer(server, config.Controller)
+		if config.GroupSnapshots {
+			csi.RegisterGroupControllerServer(server, config.Controller)
+		}
 	}
 	if config.Controller != nil && config.SnapshotMetadata && config.StartController == nil {
 		csi.RegisterSnapshotMetadataServer(server, metadataServer{controller: config.Controller})
@@ -112,7 +117,7 @@ func (i *interceptor) admit(method string) error {
 			i.config.Controller.config, i.started = controller.config, true
 		}
 	}
-	if method == "ControllerGetCapabilities" {
+	if strings.HasSuffix(method, "ControllerGetCapabilities") {
 		return nil
 	}
 	return i.config.whyNoAzure()
@@ -128,7 +133,7 @@ func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 		i.metrics.observe(op, time.Since(began), err == nil)
 		err = i.finish(ctx, info.FullMethod, req, reply, err, time.Since(began))
 	}()
-	if strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") {
+	if strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") || strings.HasPrefix(info.FullMethod, "/csi.v1.GroupController/") {
 		if err := i.admit(method); err != nil {
 			return nil, err
 		}
@@ -179,6 +184,9 @@ func (i *interceptor) log(ctx context.Context, method string, req, reply any, er
 	}
 	if r, ok := req.(interface{ GetSnapshotId() string }); ok {
 		add("snapshot", r.GetSnapshotId())
+	}
+	if r, ok := req.(interface{ GetGroupSnapshotId() string }); ok {
+		add("group", r.GetGroupSnapshotId())
 	}
 	if r, ok := req.(*csi.GetMetadataDeltaRequest); ok {
 		add("snapshot", r.GetTargetSnapshotId())

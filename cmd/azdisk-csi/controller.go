@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/azure/config"
@@ -17,6 +18,7 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/controller/failover"
 	"github.com/azdisk/azdisk-csi/internal/controller/selfcheck"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/freeze"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
 
@@ -159,6 +161,12 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 		p.controllerMetrics.MustRegister(selfcheck.NodesWithVolumes{View: watcher})
 		parts.Cluster, parts.Users, parts.Placements, parts.Labels, parts.Events = watcher, watcher, watcher, p.kube, p.kube.Recorder(ctx, "")
 		parts.Registry = p.kube.Registry(p.leaseNamespace)
+		if p.groups.enabled {
+			parts.Groups = &diskmanager.Groups{
+				Freezer: &freeze.Coordinator{Dial: p.kube.FreezeLineTo}, Journal: p.kube.GroupJournal(p.leaseNamespace), Attachments: watcher.Attachments,
+			}
+			loops = append(loops, p.checkGroupAPI)
+		}
 		if fencer = p.newFencer(client, watcher, parts.Events); fencer != nil {
 			parts.BeforeDetach, loops = fencer.BeforeDetach, append(loops, fencer.Run)
 		}
@@ -167,11 +175,18 @@ func (p *process) newController(ctx context.Context, cloud *config.Config, clien
 	if fencer != nil {
 		fencer.Members = controller.Membership
 	}
-	loops = append(loops, controller.Disks.SweepSteps, controller.Disks.SweepBin)
+	loops = append(loops, controller.Disks.SweepSteps, controller.Disks.SweepBin, controller.Disks.SweepGroups)
 	if p.kube != nil && p.watch.interval > 0 {
 		loops = append(loops, func(ctx context.Context) { controller.Health.Run(ctx, p.watch.interval) })
 	}
 	return controller, loops
+}
+
+func (p *process) checkGroupAPI(ctx context.Context) {
+	if served, err := p.kube.HasGroupSnapshots(ctx); err == nil && !served {
+		p.log.Warn("group snapshots are off, since the cluster lacks the CRDs of groupsnapshot.storage.k8s.io/v1; " +
+			"install them, and restart the snapshot controller and this pod. A single snapshot can be frozen all the same")
+	}
 }
 
 // newFencer returns nil if failover is off.

@@ -34,9 +34,10 @@ type options struct {
 	kubeBurst  int
 
 	controllerFlags
-	node  nodeFlags
-	disks diskFlags
-	watch watchFlags
+	node   nodeFlags
+	disks  diskFlags
+	watch  watchFlags
+	groups groupFlags
 	// standard holds the flags that are shared with the sidecars.
 	standard *standardflags.SidecarConfiguration
 
@@ -80,6 +81,7 @@ func newOptions() *options {
 	o.node.register(fs)
 	o.disks.register(fs)
 	o.watch.register(fs)
+	o.groups.register(fs)
 	registerInertFlags(fs)
 	return o
 }
@@ -108,7 +110,7 @@ func parseFlags(args []string, help io.Writer) (*options, error) {
 	case !metricsPathPattern.MatchString(o.standard.MetricsPath) || o.standard.MetricsPath == "/healthz" || o.standard.MetricsPath == "/readyz":
 		err = fmt.Errorf("--metrics-path %q is not a free path, such as /metrics", o.standard.MetricsPath)
 	default:
-		err = cmp.Or(o.check(), o.watch.check())
+		err = cmp.Or(o.check(), o.watch.check(), o.groups.check())
 	}
 	return o, err
 }

@@ -78,6 +78,9 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}
+	if opts.groups.thawGuard {
+		return runThawGuard(ctx, opts, log)
+	}
 	p := &process{options: opts, log: log, metrics: prometheus.NewRegistry(), controllerMetrics: prometheus.NewRegistry()}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// The process collector has the start time already, and a second one would fail every scrape.
@@ -89,7 +92,8 @@ func run(ctx context.Context, opts *options, log *slog.Logger) error {
 		Kubeconfig: opts.kubeconfig, QPS: float32(opts.kubeQPS), Burst: opts.kubeBurst,
 		UserAgent: opts.userAgent(), DriverName: opts.driverName, Logger: log,
 	})
-	needsKube := opts.preStopHook || opts.leaderElection || opts.watch.report || opts.watch.failover != failoverOff || opts.secureMetricsAddress != "" || opts.disks.metadataHost != ""
+	needsKube := opts.preStopHook || opts.leaderElection || opts.groups.enabled ||
+		opts.watch.report || opts.watch.failover != failoverOff || opts.secureMetricsAddress != "" || opts.disks.metadataHost != ""
 	if errors.Is(err, kube.ErrNoCluster) && !needsKube {
 		log.Info("running without Kubernetes", "reason", err)
 	} else if err != nil {

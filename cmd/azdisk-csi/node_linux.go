@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/azdisk/azdisk-csi/driver"
 	"github.com/azdisk/azdisk-csi/internal/health"
+	"github.com/azdisk/azdisk-csi/internal/node/freezer"
 	"github.com/azdisk/azdisk-csi/internal/node/monitor"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
 )
@@ -29,6 +32,14 @@ func (p *process) runNode(ctx context.Context) error {
 	node, err := plugin.NewNode(options)
 	if err != nil {
 		return err
+	}
+	// A disk that hangs must not keep the plugin from serving the others.
+	go node.Thaw(ctx)
+	var freezes sync.WaitGroup
+	freezing, stopFreezing := context.WithCancel(ctx)
+	defer stopFreezing()
+	if p.groups.enabled {
+		freezes.Go(func() { node.ServeFreezes(freezing, p.kube.FreezeLineOf(freezing, p.nodeID), p.groups.freezeLimit) })
 	}
 	if p.kube != nil && p.removeTaint {
 		remove := p.kube.RemoveStartupTaint
@@ -52,5 +63,18 @@ func (p *process) runNode(ctx context.Context) error {
 		go node.WatchVolumes(ctx, p.watch.interval, records, desk, func(until time.Time) { p.reportedUntil.Store(&until) })
 	}
 	startController, stopController := p.controllerOnDemand(ctx)
-	return p.serveCSI(ctx, driver.ServerConfig{Node: node.Service, StartController: startController}, nil, func() { node.Close(); stopController() })
+	return p.serveCSI(ctx, driver.ServerConfig{Node: node.Service, StartController: startController}, nil, func() {
+		stopFreezing()
+		freezes.Wait()
+		node.Close()
+		stopController()
+	})
+}
+
+func runThawGuard(ctx context.Context, opts *options, log *slog.Logger) error {
+	node, err := opts.node.options(opts.driverName)
+	if err != nil {
+		return err
+	}
+	return freezer.DirIn(node.StateDir).Guard(ctx, log)
 }

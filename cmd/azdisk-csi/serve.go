@@ -35,6 +35,7 @@ func (p *process) serveCSI(ctx context.Context, config driver.ServerConfig, lost
 	}
 	config.DriverName, config.Version, config.Logger, config.Metrics = p.driverName, release.Version(version), p.log, p.metrics
 	config.OfflineExpansionOnly, config.SnapshotMetadata = !p.disks.onlineResize, p.disks.snapshotMetadata || p.disks.snapshotMetadataOnly
+	config.GroupSnapshots = p.groups.enabled
 	stopping := make(chan struct{})
 	config.RecordCall, config.Stopping = p.calls.RecordMetrics, stopping
 	server := driver.NewServer(config, tracing...)

@@ -203,10 +203,7 @@ func (c *Client) send(ctx context.Context, current *call, original *policy.Reque
 
 // admitWrite is the last check before a write leaves: this replica may still act, and somebody still wants the result.
 func (c *Client) admitWrite(ctx context.Context, write *call) (err error) {
-	if c.mayWrite != nil {
-		err = c.mayWrite()
-	}
-	if err == nil && write.release == nil {
+	if err = c.MayWrite(); err == nil && write.release == nil {
 		write.release, err = inflight.Hold(ctx)
 	}
 	return err

@@ -140,6 +140,19 @@ func NewClient(options Options) (*Client, error) {
 // IsAzureStack reports whether the cloud has only Azure Stack's older API.
 func (c *Client) IsAzureStack() bool { return c.azureStack }
 
+// SignIn gets a token now, if the next request would have to wait for one.
+func (c *Client) SignIn(ctx context.Context) error {
+	return c.authorizer.Authorize(ctx, &http.Request{URL: c.endpoint, Header: http.Header{}})
+}
+
+// MayWrite is nil while this replica may act.
+func (c *Client) MayWrite() error {
+	if c.mayWrite == nil {
+		return nil
+	}
+	return c.mayWrite()
+}
+
 // Close stops the client's background work and waits for it.
 func (c *Client) Close() {
 	c.mu.Lock()

@@ -77,8 +77,18 @@ func (c *Client) snapshotListing(group Group) listing {
 
 // CreateSnapshot waits for the cut. As with a disk, the caller must have seen that there is none of this name.
 func (c *Client) CreateSnapshot(ctx context.Context, snapshot Snapshot) error {
+	return c.CreateSnapshotWith(ctx, snapshot, nil)
+}
+
+// ReserveSnapshot waits for the budget of one creation, for a caller that cannot wait later.
+func (c *Client) ReserveSnapshot(ctx context.Context, id ID) (*Permit, error) {
+	return c.reserve(ctx, &call{api: apiPutSnapshot, resource: id})
+}
+
+// CreateSnapshotWith is CreateSnapshot with a permit from ReserveSnapshot.
+func (c *Client) CreateSnapshotWith(ctx context.Context, snapshot Snapshot, permit *Permit) error {
 	id := snapshot.ID
-	op, err := c.start(ctx, &call{api: apiPutSnapshot, resource: id}, apiPutSnapshot.name, func(ctx context.Context) error {
+	op, err := c.start(ctx, &call{api: apiPutSnapshot, resource: id, permit: permit}, apiPutSnapshot.name, func(ctx context.Context) error {
 		_, err := c.snapshots(id.Group).BeginCreateOrUpdate(ctx, id.Group.Name, id.Name, snapshotToSDK(snapshot), nil)
 		return err
 	})

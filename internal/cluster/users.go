@@ -35,6 +35,8 @@ type Reference struct {
 	Handle string
 	// SourceVolume is the handle of the volume that a snapshot was taken of, if that is recorded.
 	SourceVolume string
+	// GroupSnapshot is the handle of the group with which a snapshot's object comes and goes, if any.
+	GroupSnapshot string
 	// Live is false once the object only waits for its own deletion.
 	Live bool
 	// Origin is what the object knows, which does not include the cluster.

@@ -23,6 +23,7 @@ type Set struct {
 
 	mu      sync.Mutex
 	running map[string]*run
+	watches []*watch
 }
 
 // Op names an operation.
@@ -38,6 +39,8 @@ type Op struct {
 	Wait time.Duration
 	// Harmless marks work that changes nothing. It runs to its end with or without callers.
 	Harmless bool
+	// TagsOnly marks work that leaves the resource's data and its users alone, and so disturbs nobody.
+	TagsOnly bool
 }
 
 type run struct {
@@ -192,6 +195,9 @@ func (s *Set) enter(ctx context.Context, op Op, work func(context.Context) (any,
 	}
 	ctx, r.cancel = context.WithCancel(context.WithValue(context.WithoutCancel(ctx), runKey{}, r))
 	s.running[op.Key] = r
+	for _, w := range s.watches {
+		w.see(op)
+	}
 	s.workers.Go(func() { s.execute(ctx, r, work) })
 	return r, true, nil
 }

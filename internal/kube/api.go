@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -45,6 +46,10 @@ type API struct {
 	SnapshotContents Resource[unstructured.Unstructured]
 	Snapshots        Resource[unstructured.Unstructured]
 
+	GroupSnapshotClasses  Resource[unstructured.Unstructured]
+	GroupSnapshotContents Resource[unstructured.Unstructured]
+	GroupSnapshots        Resource[unstructured.Unstructured]
+
 	reviews authorizationclient.AuthorizationV1Interface
 	custom  dynamic.Interface
 	// root reaches any path of the server.
@@ -74,6 +79,9 @@ func NewAPI(config *rest.Config, timeout time.Duration) (API, error) {
 	}
 	snapshots := func(plural string) Resource[unstructured.Unstructured] {
 		kind := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: plural}
+		if strings.HasPrefix(plural, "volumegroup") {
+			kind.Group = "group" + kind.Group
+		}
 		return namespaced(plural, timeout, func(namespace string) customClient { return customClient{custom.Resource(kind).Namespace(namespace)} })
 	}
 	api := API{
@@ -96,7 +104,12 @@ func NewAPI(config *rest.Config, timeout time.Duration) (API, error) {
 		Namespaces:       clusterWide("namespaces", timeout, core.Namespaces),
 		Leases:           namespaced("leases", timeout, coordination.Leases),
 		CSIDrivers:       clusterWide("csidrivers", timeout, storage.CSIDrivers),
-		reviews:          reviews, custom: custom, root: core.RESTClient(),
+
+		GroupSnapshotClasses:  snapshots("volumegroupsnapshotclasses"),
+		GroupSnapshotContents: snapshots("volumegroupsnapshotcontents"),
+		GroupSnapshots:        snapshots("volumegroupsnapshots"),
+
+		reviews: reviews, custom: custom, root: core.RESTClient(),
 	}
 	api.Nodes.pageSize = nodePageSize
 	return api, nil

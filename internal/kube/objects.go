@@ -164,15 +164,39 @@ func ClaimsOf(p *corev1.Pod) (claims []string) {
 func SnapshotOf(content *unstructured.Unstructured) cluster.Reference {
 	_, released := content.GetAnnotations()["snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"]
 	return cluster.Reference{
-		Name:         content.GetName(),
-		Handle:       cmp.Or(textAt(content, "status", "snapshotHandle"), textAt(content, "spec", "source", "snapshotHandle")),
-		SourceVolume: textAt(content, "spec", "source", "volumeHandle"),
-		Live:         content.GetDeletionTimestamp() == nil || (!released && textAt(content, "spec", "volumeSnapshotRef", "uid") != ""),
+		Name:          content.GetName(),
+		Handle:        cmp.Or(textAt(content, "status", "snapshotHandle"), textAt(content, "spec", "source", "snapshotHandle")),
+		SourceVolume:  textAt(content, "spec", "source", "volumeHandle"),
+		GroupSnapshot: textAt(content, "status", "volumeGroupSnapshotHandle"),
+		Live:          content.GetDeletionTimestamp() == nil || (!released && textAt(content, "spec", "volumeSnapshotRef", "uid") != ""),
 		Origin: tags.Origin{
 			Namespace: textAt(content, "spec", "volumeSnapshotRef", "namespace"), Name: textAt(content, "spec", "volumeSnapshotRef", "name"),
 			VolumeMode: textAt(content, "spec", "sourceVolumeMode"),
 		},
 	}
+}
+
+// GroupSnapshotOf returns the name of the VolumeGroupSnapshot that a VolumeSnapshot is a member of, if any.
+func GroupSnapshotOf(snapshot *unstructured.Unstructured) string {
+	for _, owner := range snapshot.GetOwnerReferences() {
+		if owner.Kind == "VolumeGroupSnapshot" {
+			return owner.Name
+		}
+	}
+	return textAt(snapshot, "status", "volumeGroupSnapshotName")
+}
+
+// MemberHandlesOf returns the snapshots of a VolumeGroupSnapshotContent, which has none until they are cut.
+func MemberHandlesOf(content *unstructured.Unstructured) []string {
+	handles, _, _ := unstructured.NestedStringSlice(content.Object, "spec", "source", "groupSnapshotHandles", "volumeSnapshotHandles")
+	members, _, _ := unstructured.NestedSlice(content.Object, "status", "volumeSnapshotInfoList")
+	for _, member := range members {
+		info, _ := member.(map[string]any)
+		if handle, _ := info["snapshotHandle"].(string); !slices.Contains(handles, handle) {
+			handles = append(handles, handle)
+		}
+	}
+	return handles
 }
 
 func textAt(object *unstructured.Unstructured, path ...string) string {

@@ -41,8 +41,9 @@ type Watcher struct {
 	started   time.Time
 	nodeReads singleflight.Group
 
-	liveNodes  inflight.Fresh[*corev1.Node]
-	references inflight.Fresh[[]cluster.Reference]
+	liveNodes   inflight.Fresh[*corev1.Node]
+	references  inflight.Fresh[[]cluster.Reference]
+	attachments inflight.Fresh[[]cluster.Attachment]
 }
 
 var _ cluster.View = (*Watcher)(nil)

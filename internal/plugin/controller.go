@@ -33,6 +33,8 @@ type Options struct {
 	Labels     diskmanager.Labels
 	Placements monitor.Cluster
 	Events     cluster.Recorder
+	// Groups turns group snapshots on, and needs Users. Its VMOf is filled in.
+	Groups *diskmanager.Groups
 
 	// Service holds the CSI service's own settings. Its domain parts are filled in.
 	Service          driver.ControllerConfig
@@ -72,10 +74,13 @@ func NewController(o Options) *Controller {
 		Client: o.Client, Membership: c.Membership, Changes: c.changes, Cluster: o.Cluster, Users: o.Users, Events: o.Events,
 		DetachBackoff: o.DetachBackoff, ForceDetachAfter: o.ForceDetachAfter, BeforeDetach: o.BeforeDetach, Logger: log, Metrics: o.Metrics,
 	})
+	if o.Groups != nil {
+		o.Groups.VMOf = c.Membership.VM
+	}
 	c.Disks = diskmanager.New(diskmanager.Config{
 		Options: o.Disks, Client: o.Client, Operations: c.changes, Home: groups[0], Location: o.Cloud.Location,
 		EdgeZone: azure.ExtendedLocation{Name: o.Cloud.ExtendedLocationName, Type: o.Cloud.ExtendedLocationType},
-		Nodes:    c.Membership, Users: o.Users, Registry: o.Registry, Labels: o.Labels, Recorder: o.Events, Logger: log,
+		Nodes:    c.Membership, Users: o.Users, Registry: o.Registry, Groups: o.Groups, Labels: o.Labels, Recorder: o.Events, Logger: log,
 	})
 	c.inventory = inventory.New(inventory.Config{
 		Client: o.Client, Membership: c.Membership, Attacher: c.Attacher, Records: o.Placements, Home: groups[0], SweepGap: o.SweepGap, Logger: log,

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/azdisk/azdisk-csi/driver"
+	"github.com/azdisk/azdisk-csi/internal/freeze"
 	"github.com/azdisk/azdisk-csi/internal/health"
 	"github.com/azdisk/azdisk-csi/internal/node/device"
+	"github.com/azdisk/azdisk-csi/internal/node/freezer"
 	"github.com/azdisk/azdisk-csi/internal/node/identity"
 	"github.com/azdisk/azdisk-csi/internal/node/imds"
 	"github.com/azdisk/azdisk-csi/internal/node/monitor"
@@ -25,6 +27,7 @@ type Node struct {
 	records  *identity.Store
 	stager   *staging.Stager
 	monitor  monitor.Config
+	freezes  freezer.Dir
 }
 
 // NewNode reads and writes nothing until the service is called.
@@ -58,7 +61,7 @@ func NewNode(o NodeOptions) (*Node, error) {
 		Service: &driver.Node{
 			DriverName: cmp.Or(o.DriverName, driver.DefaultName), Volumes: stager, Info: vm.Info, Health: checker.Check, Tune: o.Tune,
 		},
-		metadata: metadata, records: records, stager: stager,
+		metadata: metadata, records: records, stager: stager, freezes: freezer.DirIn(o.StateDir),
 		monitor: monitor.Config{Node: o.NodeID, Survey: survey, VMLimits: vm.Limits, Events: o.Events, Logger: log, Metrics: o.Metrics},
 	}, nil
 }
@@ -68,6 +71,21 @@ func (n *Node) WatchVolumes(ctx context.Context, interval time.Duration, records
 	config := n.monitor
 	config.Interval, config.Cluster, config.Desk, config.Reported = interval, records, desk, reported
 	monitor.Run(ctx, config)
+}
+
+// Thaw ends a freeze that an earlier process has left.
+func (n *Node) Thaw(ctx context.Context) { n.freezes.Recover(ctx, n.monitor.Logger) }
+
+// ServeFreezes freezes volumes when the controller asks, until ctx ends.
+func (n *Node) ServeFreezes(ctx context.Context, line freeze.Line[freeze.Answer, freeze.Request], limit time.Duration) {
+	hold := func(member freeze.Member, yield func(error)) (freezer.Hold, error) {
+		mounts, release, err := n.stager.Hold(member, yield)
+		if err != nil {
+			return freezer.Hold{}, err
+		}
+		return n.freezes.Hold(mounts, release)
+	}
+	(&freezer.Agent{Line: line, Hold: hold, Limit: limit, Logger: n.monitor.Logger, Metrics: n.monitor.Metrics}).Run(ctx)
 }
 
 // Close stops the work that is under way. Mounts stay as they are.

@@ -33,7 +33,7 @@ func awaitEvent(l *pluginproc.Lab, api *fakekube.Server, object, reason string) 
 
 func TestOnlyTheActiveControllerFencesAndItsSuccessorGuardsTheDetach(t *testing.T) {
 	l := pluginproc.New(t, sim.Options{}, false)
-	api, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
+	api, kubeconfig := startKube(l, fakekube.Options{Full: true})
 	vm, disk := l.VM(sim.NodeSpec{Name: "vm"}), addDisk(t, l, sim.DiskSpec{Name: "data"})
 	must(t, l.Attach(vm.ID, disk.ID, 0))
 	must(t, l.SetPower(vm.ID, sim.Deallocated))

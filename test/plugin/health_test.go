@@ -49,7 +49,7 @@ func newWard(t *testing.T, fsType string, mountFlags ...string) *ward {
 	testenv.NeedRoot(t)
 	testenv.NeedPrograms(t, "mount", "blkid", "dd", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 	w := &ward{Lab: pluginproc.New(t, sim.Options{NoThrottling: true}, true), t: t}
-	api, kubeconfig := startKube(t, w.Lab, fakekube.Options{Full: true})
+	api, kubeconfig := startKube(w.Lab, fakekube.Options{Full: true})
 	w.api, w.vm, w.disk = api, w.VM(sim.NodeSpec{Name: "vm"}), addDisk(t, w.Lab, sim.DiskSpec{Name: "disk", SKU: "Premium_LRS", SizeGiB: 1})
 	node := fakekube.Node("vm", w.vm.ProviderID, "")
 	node.Status.VolumesInUse = []corev1.UniqueVolumeName{corev1.UniqueVolumeName("kubernetes.io/csi/" + fakekube.Driver + "^" + w.disk.ID)}

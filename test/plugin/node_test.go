@@ -19,7 +19,7 @@ import (
 func TestDisksThatAreBeingDetachedDoNotLowerTheAttachLimit(t *testing.T) {
 	testenv.NeedRoot(t)
 	l := pluginproc.New(t, sim.Options{}, true)
-	api, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
+	api, kubeconfig := startKube(l, fakekube.Options{Full: true})
 	vm := l.VM(sim.NodeSpec{Name: "vm", Size: "Standard_D4s_v3"})
 	api.Put(fakekube.Node("vm", vm.ProviderID, ""))
 	const foreign = 7
@@ -39,7 +39,7 @@ func TestDisksThatAreBeingDetachedDoNotLowerTheAttachLimit(t *testing.T) {
 func TestAStartupTaintThatComesBackIsRemovedAgain(t *testing.T) {
 	testenv.NeedRoot(t)
 	l := pluginproc.New(t, sim.Options{}, true)
-	api, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
+	api, kubeconfig := startKube(l, fakekube.Options{Full: true})
 	vm := l.VM(sim.NodeSpec{Name: "vm"})
 	api.Put(&storagev1.CSINode{
 		ObjectMeta: metav1.ObjectMeta{Name: "vm"},

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,20 +25,15 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 )
 
-func startKube(t testing.TB, l *pluginproc.Lab, options fakekube.Options) (api *fakekube.Server, flag string) {
+func startKube(l *pluginproc.Lab, options fakekube.Options) (api *fakekube.Server, flag string) {
 	api = fakekube.New(options)
-	server := httptest.NewServer(api)
-	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	path := filepath.Join(l.Dir, "kubeconfig")
-	if err := fakekube.WriteKubeconfig(path, server.URL); err != nil {
-		t.Fatal(err)
-	}
-	return api, "--kubeconfig=" + path
+	_, flag = l.ServeKubernetes(api)
+	return api, flag
 }
 
 func TestControllerStartsFromUpstreamsManifest(t *testing.T) {
 	l := pluginproc.New(t, sim.Options{}, false)
-	api, kubeconfig := startKube(t, l, fakekube.Options{})
+	api, kubeconfig := startKube(l, fakekube.Options{})
 	vm, disk := l.VM(sim.NodeSpec{Name: "vm", Group: "elsewhere"}), addDisk(t, l, sim.DiskSpec{Name: "data"})
 	api.Put(fakekube.Node("unrelated", vm.ProviderID, ""))
 	stale := fakekube.Volume("stale", sim.DiskID("other"))
@@ -188,7 +182,7 @@ func isReady(t *testing.T, p *pluginproc.Plugin) bool {
 
 func TestOneReplicaIsActiveAtATime(t *testing.T) {
 	l := pluginproc.New(t, sim.Options{}, false)
-	_, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
+	_, kubeconfig := startKube(l, fakekube.Options{Full: true})
 	first := l.StartController(kubeconfig, "--leader-election")
 	l.Eventually("the first replica", func() bool { return isReady(t, first) })
 	second := l.StartController(kubeconfig, "--leader-election")
@@ -258,7 +252,7 @@ func TestAPluginWithANodeIDIsAControllerOnlyWhenAsked(t *testing.T) {
 
 func TestAReplicaWaitsForAPortThatAnotherHolds(t *testing.T) {
 	l := pluginproc.New(t, sim.Options{}, false)
-	_, kubeconfig := startKube(t, l, fakekube.Options{Full: true})
+	_, kubeconfig := startKube(l, fakekube.Options{Full: true})
 	first := l.StartController(kubeconfig, "--leader-election", "--metrics-address=127.0.0.1:0")
 	second := l.StartController(kubeconfig, "--leader-election", "--metrics-address="+first.Address("metrics"))
 	first.Signal(syscall.SIGKILL)

@@ -12,12 +12,14 @@ import (
 	"github.com/azdisk/azdisk-csi/internal/fault"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakefreeze"
 )
 
 // A bug changes how the real controller is put together, or wraps it. The zero value is none.
 type bug struct {
 	configure func(*plugin.Options)
 	wrap      func(*world, csi.ControllerServer) csi.ControllerServer
+	node      func(*fakefreeze.Node)
 }
 
 // wrapper is what each planted bug is made of.
@@ -121,7 +123,7 @@ type impostor struct{ cluster.Registry }
 func (impostor) ClusterID(context.Context) (string, error) { return "another-cluster", nil }
 
 func TestCheckerCatchesPlantedBugs(t *testing.T) {
-	blind := bug{configure: func(o *plugin.Options) { o.Users, o.Registry, o.Disks.KeepDeletedFor = nil, nil, 0 }}
+	blind := bug{configure: func(o *plugin.Options) { o.Users, o.Registry, o.Groups, o.Disks.KeepDeletedFor = nil, nil, nil, 0 }}
 	for violation, planted := range map[string]bug{
 		"wrong LUN":                    planted[wrongLUN](),
 		"early success":                planted[earlySuccess](),
@@ -134,6 +136,8 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 		"leak":                         planted[leavesStep](),
 		"wanted disk deleted: disk":    blind,
 		"published disk pulled":        blind,
+		"inconsistent group":           {node: func(n *fakefreeze.Node) { n.Pretends = true }},
+		"frozen too long":              {node: func(n *fakefreeze.Node) { n.Limit *= 6 }},
 		"purged early":                 {configure: func(o *plugin.Options) { o.Disks.KeepDeletedFor /= 10 }},
 		"wanted disk deleted: " + neighbours: {configure: func(o *plugin.Options) {
 			if o.Registry != nil {

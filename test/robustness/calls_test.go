@@ -26,11 +26,13 @@ const (
 	modify         method = "modify"
 	snapshot       method = "snapshot"
 	removeSnapshot method = "delete-snapshot"
+	snapshotGroup  method = "group-snapshot"
+	removeGroup    method = "delete-group-snapshot"
 )
 
 var sidecarOf = map[method]sidecar{
 	publish: "attacher", unpublish: "attacher", create: "provisioner", remove: "provisioner",
-	grow: "resizer", modify: "resizer", snapshot: "snapshotter", removeSnapshot: "snapshotter",
+	grow: "resizer", modify: "resizer", snapshot: "snapshotter", removeSnapshot: "snapshotter", snapshotGroup: "snapshotter", removeGroup: "snapshotter",
 }
 
 // call is one CSI call. Disks and snapshots are named, and nodes given by the resource ID of their VM.
@@ -39,6 +41,7 @@ type call struct {
 	disk, node, snapshot string
 	class                map[string]string
 	source, zone         string
+	members              []string
 	shared               bool
 	// sizeGiB is what a growth asks for, and what a change writes into a tag.
 	sizeGiB int
@@ -49,6 +52,7 @@ type call struct {
 	lun   int
 	vmID  string
 	ready bool
+	group *csi.VolumeGroupSnapshot
 	err   error
 	took  time.Duration
 	truth truth
@@ -102,7 +106,11 @@ func (w *world) send(ctx context.Context, c call, id string, timeout time.Durati
 		defer cancel()
 		defer context.AfterFunc(term.ctx, cancel)()
 		defer context.AfterFunc(r.alive, cancel)()
-		answered <- w.ask(ctx, r.service, asked, id)
+		if asked.members != nil {
+			answered <- asked.askAboutGroup(ctx, r.groups)
+		} else {
+			answered <- w.ask(ctx, r.service, asked, id)
+		}
 	})
 	select {
 	case c = <-answered:

@@ -87,6 +87,8 @@ func check(h *history) []string {
 			c.judge(e.returned, during)
 		case e.checked != nil && !e.checked.truth.complete:
 			c.violated("lost backup: %s was reported ready, and is now %+v", e.checked.snapshot, e.checked.truth)
+		case e.violation != "":
+			c.violated("%s", e.violation)
 		case e.undeleted != "":
 			c.wanted[e.undeleted] = true
 		case e.purgedEarly != "":
@@ -202,6 +204,8 @@ func holds(done *call) bool {
 		return has.sizeGiB >= done.sizeGiB
 	case modify:
 		return has.tag == strconv.Itoa(done.sizeGiB)
+	case snapshotGroup, removeGroup:
+		return true // checkGroup judges the one, and the look for leaks the other.
 	case snapshot:
 		return !done.ready || has.complete || (has.exists && done.class["instantAccessDurationMinutes"] != "")
 	default:

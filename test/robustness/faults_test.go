@@ -31,7 +31,10 @@ type storm struct {
 func (w *world) storm(ctx context.Context, disks []string) {
 	s := &storm{world: w, random: w.random(1), disks: disks}
 	gap := pick(s.random, 6*time.Second, 15*time.Second, 40*time.Second)
-	for pause.For(ctx, upTo(s.random, gap)) == nil {
+	for own := w.random(6); s.await(ctx, upTo(s.random, gap), own); {
+		if w.hasGroups() && own.IntN(5) == 0 {
+			s.breakFreezer(ctx, own)
+		}
 		pick(s.random, s.breakRequests, s.breakRequests, s.breakWrites, s.breakWrites, s.breakDisk, s.breakDisk, s.breakReads, s.breakNode, s.breakController,
 			s.breakResources, s.breakResources, s.breakKubernetes, s.breakLeader)(ctx)
 	}
@@ -67,7 +70,7 @@ func (s *storm) breakRequests(ctx context.Context) {
 // breakResources hits the calls about disks and snapshots.
 func (s *storm) breakResources(ctx context.Context) {
 	r := s.random
-	writes := []sim.CallKind{sim.PutDisk, sim.PatchDisk, sim.DeleteDisk, sim.PutSnapshot, sim.DeleteSnapshot}
+	writes := []sim.CallKind{sim.PutDisk, sim.PatchDisk, sim.DeleteDisk, sim.PutSnapshot, sim.PatchSnapshot, sim.DeleteSnapshot}
 	reads := []sim.CallKind{sim.GetDisk, sim.ListDisks, sim.GetSnapshot, sim.ListSnapshots}
 	s.inject(ctx, pick(r,
 		sim.Fault{Kinds: writes, Count: 1 + r.IntN(3), Effect: pick[sim.Effect](r, sim.Fail{}, sim.Slow{Takes: upTo(r, time.Minute)}, sim.LoseReply{}, sim.Drop{})},

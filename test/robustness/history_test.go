@@ -21,6 +21,8 @@ type entry struct {
 	note    string
 	// undeleted is a disk, and purgedEarly a snapshot.
 	undeleted, purgedEarly string
+	// violation is one that was seen in the world, and needs no replay.
+	violation string
 	// misledUntil marks a fault under which the controller cannot know the present state of a VM.
 	misledUntil time.Time
 }
@@ -71,5 +73,5 @@ func (e entry) String() string {
 		return fmt.Sprintf("%s   %s node=%s disk=%s lun=%d attach=%v detach=%v forced=%v outside=%v %s %s", at, v.Kind,
 			path.Base(v.Node), diskName(v.Disk), v.LUN, shortNames(v.Attach), shortNames(v.Detach), v.Forced, v.Outside, v.Status, v.Code)
 	}
-	return at + "## " + e.note
+	return at + "## " + e.note + e.violation
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakefreeze"
 	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
@@ -17,6 +18,8 @@ type kubernetes struct {
 	mu     sync.Mutex
 	nodes  map[string]*corev1.Node
 	mounts map[string]map[string]*corev1.PersistentVolume
+	// freezers is nil in a world without group snapshots.
+	freezers map[string]*fakefreeze.Node
 }
 
 func newKubernetes() *kubernetes {
@@ -50,6 +53,9 @@ func (k *kubernetes) setMounted(node string, volume *corev1.PersistentVolume, mo
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if k.freezers != nil {
+		k.freezers[node].SetMounted(volume.Spec.CSI.VolumeHandle, mounted)
+	}
 	if delete(k.mounts[node], volume.Name); mounted {
 		k.mounts[node][volume.Name] = volume
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/azdisk/azdisk-csi/diskmanager"
 	"github.com/azdisk/azdisk-csi/internal/azure"
 	"github.com/azdisk/azdisk-csi/internal/fault"
+	"github.com/azdisk/azdisk-csi/internal/freeze"
 	"github.com/azdisk/azdisk-csi/internal/kube"
 	"github.com/azdisk/azdisk-csi/internal/pause"
 	"github.com/azdisk/azdisk-csi/internal/plugin"
@@ -27,6 +28,7 @@ type replica struct {
 	azure   http.RoundTripper
 	link    fakekube.Link
 	service csi.ControllerServer
+	groups  csi.GroupControllerServer
 	lease   atomic.Pointer[kube.Lease]
 	// active is true while its sidecars make calls.
 	active atomic.Bool
@@ -71,6 +73,11 @@ func (w *world) startReplica() *replica {
 		kubernetes = must(kube.NewClient(r.link.Config(), kube.Options{DriverName: fakekube.Driver, Logger: log}))
 		watcher := kubernetes.Watch(r.alive)
 		options.Cluster, options.Users = watcher, watcher
+		if w.hasGroups() {
+			options.Groups = &diskmanager.Groups{
+				Freezer: &freeze.Coordinator{Dial: kubernetes.FreezeLineTo}, Journal: kubernetes.GroupJournal("kube-system"), Attachments: watcher.Attachments,
+			}
+		}
 		if w.history.bin {
 			options.Registry, options.Disks.KeepDeletedFor = kubernetes.Registry("kube-system"), diskmanager.Period(binPeriod)
 		}
@@ -80,16 +87,21 @@ func (w *world) startReplica() *replica {
 	}
 	parts := plugin.NewController(options)
 	r.service, r.exit = parts.Service, sync.OnceFunc(func() { r.active.Store(false); end(); parts.Close(); client.Close() })
-	if w.bug.wrap != nil {
+	if r.groups = parts.Service; w.bug.wrap != nil {
 		r.service = w.bug.wrap(w, r.service)
 	}
 	if w.deployment == withLease {
 		w.background.Go(func() { w.lead(r, kubernetes, parts) })
 	} else {
 		r.active.Store(true)
-		w.background.Go(func() { parts.Disks.SweepBin(r.alive) })
+		w.sweep(r, parts)
 	}
 	return r
+}
+
+func (w *world) sweep(r *replica, parts *plugin.Controller) {
+	w.background.Go(func() { parts.Disks.SweepBin(r.alive) })
+	w.background.Go(func() { parts.Disks.SweepGroups(r.alive) })
 }
 
 // lead is a replica's time as a standby and then as the holder of the Lease.
@@ -100,7 +112,7 @@ func (w *world) lead(r *replica, kubernetes *kube.Client, parts *plugin.Controll
 	}
 	r.lease.Store(lease)
 	parts.Attacher.TakeOver()
-	w.background.Go(func() { parts.Disks.SweepBin(r.alive) })
+	w.sweep(r, parts)
 	w.history.add(entry{note: restartNote})
 	r.active.Store(r.answering.Err() == nil)
 	select {
@@ -117,6 +129,9 @@ func (w *world) lead(r *replica, kubernetes *kube.Client, parts *plugin.Controll
 }
 
 func (w *world) start() {
+	if w.kubernetes != nil && w.random(5).IntN(3) == 0 {
+		w.startFreezers()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.replicas = []*replica{w.startReplica()}; w.deployment != oneReplica {
@@ -151,6 +166,11 @@ func (w *world) close() {
 	w.mu.Unlock()
 	for _, r := range w.running() {
 		r.exit()
+	}
+	if w.hasGroups() {
+		for _, node := range w.kubernetes.freezers {
+			node.Stop()
+		}
 	}
 	w.background.Wait()
 	_ = w.cloud.Close()

@@ -47,6 +47,9 @@ func play(t *testing.T, seed uint64, planted bug) (h *history, violations []stri
 			names, h.shares[v.name] = append(names, v.name), v.shares
 			volumes.Go(func() { v.live(work, 100+i) })
 		}
+		if w.hasGroups() {
+			volumes.Go(func() { w.database(work, calm) })
+		}
 		for i := range random.Uint64N(3) {
 			outsiders.Go(func() { w.outsider(stormy, 10+i) })
 		}
@@ -65,6 +68,10 @@ func play(t *testing.T, seed uint64, planted bug) (h *history, violations []stri
 		w.stroll(t.Context())
 		if w.afterlife.Wait(); h.bin {
 			time.Sleep(binEmpties)
+		}
+		if w.hasGroups() {
+			time.Sleep(groupsSettle)
+			w.checkFreezers()
 		}
 		for _, disk := range w.cloud.Disks() {
 			if !w.looksUsedSinceDeletion(disk) {

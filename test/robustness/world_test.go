@@ -32,6 +32,8 @@ type world struct {
 	// kubernetes is nil in a world without it.
 	kubernetes *kubernetes
 	deployment deployment
+	// freezing is signalled when a node freezes.
+	freezing chan struct{}
 	// bug is planted to test the checker.
 	bug bug
 

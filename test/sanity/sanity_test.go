@@ -12,6 +12,7 @@ import (
 	"github.com/onsi/gomega"
 
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 	"github.com/azdisk/azdisk-csi/internal/testing/pluginproc"
 	"github.com/azdisk/azdisk-csi/internal/testing/testenv"
 )
@@ -22,7 +23,6 @@ func TestMain(m *testing.M) { pluginproc.Main(m) }
 var notAdvertised = []string{
 	"ControllerPublishVolume.readonly field not supported",
 	"GetCapacity not supported",
-	"GroupControllerService not supported",
 	"NodeGetStorageHealth not supported",
 	"SNAPSHOT_ACCESSIBILITY_CONSTRAINTS not supported",
 }
@@ -52,11 +52,15 @@ func TestSanity(t *testing.T) {
 	testenv.NeedPrograms(t, "mount", "blkid", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 	// The suite writes to one VM far more often than Azure's four times a minute.
 	l := pluginproc.New(t, sim.Options{NoThrottling: true}, true)
-	controller := l.StartController()
+	api := fakekube.New(fakekube.Options{Full: true})
+	_, kubeconfig := l.ServeKubernetes(api)
+	flags := []string{kubeconfig, "--enable-group-snapshots", "--remove-not-ready-taint=false"}
+	controller := l.StartController(flags...)
 	for _, scene := range scenes {
 		vm := l.VM(scene.node)
+		api.Put(fakekube.Node(vm.ComputerName, vm.ProviderID, ""))
 		config := sanity.NewTestConfig()
-		config.Address, config.ControllerAddress = "unix://"+l.StartNode(vm).Socket, "unix://"+controller.Socket
+		config.Address, config.ControllerAddress = "unix://"+l.StartNode(vm, flags...).Socket, "unix://"+controller.Socket
 		config.TargetPath, config.StagingPath = filepath.Join(l.Dir, "target"), filepath.Join(l.Dir, "staging")
 		config.TestVolumeSize, config.TestVolumeAccessType, config.TestNodeVolumeAttachLimit = 1<<30, scene.accessType, true
 		config.TestVolumeMutableParameters = map[string]string{"skuName": "Premium_LRS"}

@@ -33,6 +33,10 @@ const (
 	StepTo = ReservedPrefix + "step-to"
 	// CutTime is when the source of a copy in another region was cut.
 	CutTime = ReservedPrefix + "cut-time"
+	// GroupSnapshot holds the ID of the group that a snapshot was cut in. One that was frozen alone is a group of one.
+	GroupSnapshot = ReservedPrefix + "group-snapshot"
+	// Unconfirmed is on such a snapshot until its group is known to be consistent.
+	Unconfirmed = ReservedPrefix + "unconfirmed"
 	// GuardPrefix begins the tags by which a disk names the snapshots that may still read from it.
 	GuardPrefix = ReservedPrefix + "snapshot-"
 )
@@ -45,6 +49,12 @@ func Find(tags map[string]string, name string) (string, bool) {
 		}
 	}
 	return "", false
+}
+
+// IsUnconfirmed reports whether a snapshot belongs to an unfinished group, and so must be neither listed nor restored.
+func IsUnconfirmed(tags map[string]string) bool {
+	_, found := Find(tags, Unconfirmed)
+	return found
 }
 
 // MadeByKubernetes reports whether a Kubernetes volume driver made the disk or snapshot: this one, or a predecessor.

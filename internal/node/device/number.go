@@ -86,6 +86,17 @@ func (n Number) wholeDisk() Number {
 	return cmp.Or(whole, n)
 }
 
+// Partitions returns those of a whole disk.
+func (n Number) Partitions() (partitions []Number) {
+	files, _ := filepath.Glob(n.sysDir() + "/*/partition") // The pattern is sound.
+	for _, file := range files {
+		if partition, err := ParseNumber(attribute(filepath.Dir(file), "dev")); err == nil {
+			partitions = append(partitions, partition)
+		}
+	}
+	return partitions
+}
+
 // Instance identifies one attachment of a disk, as the kernel sees it. It changes on a reboot,
 // and when the disk is detached and attached again, even under the same name and number.
 // It is empty if the device is gone.

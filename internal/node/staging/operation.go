@@ -35,6 +35,8 @@ type operation struct {
 	// ctx is the caller's context until a job starts, and from then on the Stager's.
 	ctx    context.Context
 	ranJob bool
+	// yield is set on a hold, and asks it to end for the sake of the named operation.
+	yield func(to string)
 
 	// These are guarded by Stager.mu.
 	phase      string
@@ -90,6 +92,9 @@ func (s *Stager) register(ctx context.Context, op *operation) error {
 			return other.markIfJob(fault.Busy.Errorf("%s; try again", other.progress()))
 		}
 		s.mu.Unlock()
+		if other.yield != nil {
+			other.yield(op.name)
+		}
 		select {
 		case <-other.done:
 		case <-ctx.Done():

@@ -259,7 +259,9 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, t target) *apier
 }
 
 // remove knows no finalizers.
-func (s *Server) remove(w http.ResponseWriter, _ *http.Request, t target) *apierrors.StatusError {
+func (s *Server) remove(w http.ResponseWriter, r *http.Request, t target) *apierrors.StatusError {
+	var options metav1.DeleteOptions
+	_ = json.NewDecoder(r.Body).Decode(&options) // They may be left out.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stored, ok := t.objects[t.key()]
@@ -268,6 +270,9 @@ func (s *Server) remove(w http.ResponseWriter, _ *http.Request, t target) *apier
 	}
 	var object unstructured.Unstructured
 	must(object.UnmarshalJSON(stored))
+	if only := options.Preconditions; only != nil && only.ResourceVersion != nil && *only.ResourceVersion != object.GetResourceVersion() {
+		return apierrors.NewConflict(t.resource(), t.name, errors.New("the object has been modified"))
+	}
 	_, _ = w.Write(s.commit(t.collection, &object, true))
 	return nil
 }

@@ -100,6 +100,11 @@ func Attachment(volume *corev1.PersistentVolume, node string, publishContext map
 	return attachment
 }
 
+// CSINode returns the object on which a node's plugin is registered.
+func CSINode(name string) *storagev1.CSINode {
+	return &storagev1.CSINode{ObjectMeta: metadata(name), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: Driver, NodeID: name}}}}
+}
+
 const snapshotGroup = "snapshot.storage.k8s.io"
 
 // SnapshotContent returns a bound VolumeSnapshotContent of the driver. volume is empty for an imported snapshot.

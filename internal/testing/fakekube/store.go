@@ -97,6 +97,9 @@ func New(opts Options) *Server {
 	offer("apps", "DaemonSet", "daemonsets", true)
 	offer(snapshotGroup, "VolumeSnapshotContent", "volumesnapshotcontents", true)
 	offer(snapshotGroup, "VolumeSnapshotClass", "volumesnapshotclasses", true)
+	offer("group"+snapshotGroup, "VolumeGroupSnapshot", "volumegroupsnapshots", true)
+	offer("group"+snapshotGroup, "VolumeGroupSnapshotContent", "volumegroupsnapshotcontents", true)
+	offer("group"+snapshotGroup, "VolumeGroupSnapshotClass", "volumegroupsnapshotclasses", true)
 	return s
 }
 

@@ -5,15 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/azdisk/azdisk-csi/internal/sim"
+	"github.com/azdisk/azdisk-csi/internal/testing/fakekube"
 )
 
 var binDir string
@@ -115,6 +119,27 @@ func (l *Lab) StartNode(node sim.Node, flags ...string) *Plugin {
 	l.tb.Cleanup(func() { l.check(metadata.Close()) })
 	return l.Start(nil, append([]string{
 		"--nodeid=" + node.ComputerName, "--sys-root=" + node.SysRoot, "--dev-root=" + node.DevRoot,
-		"--metadata-endpoint=" + metadata.URL, "--state-dir=" + filepath.Join(l.Dir, "state-"+node.ComputerName),
+		"--metadata-endpoint=" + metadata.URL, l.stateDirFlag(node),
 	}, flags...)...)
+}
+
+// StartThawGuard starts the process without which a VM's node plugin does not freeze.
+func (l *Lab) StartThawGuard(node sim.Node) *Plugin {
+	l.tb.Helper()
+	guard := l.Launch(nil, "--thaw-guard", l.stateDirFlag(node))
+	l.Eventually("the thaw guard", func() bool { return strings.Contains(guard.Log(), "guarding") })
+	return guard
+}
+
+func (l *Lab) stateDirFlag(node sim.Node) string {
+	return "--state-dir=" + filepath.Join(l.Dir, "state-"+node.ComputerName)
+}
+
+// ServeKubernetes serves an API on loopback, and returns the flag that points a plugin at it.
+func (l *Lab) ServeKubernetes(api http.Handler) (_ *httptest.Server, flag string) {
+	l.tb.Helper()
+	server, path := httptest.NewServer(api), filepath.Join(l.Dir, "kubeconfig")
+	l.tb.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+	l.check(fakekube.WriteKubeconfig(path, server.URL))
+	return server, "--kubeconfig=" + path
 }

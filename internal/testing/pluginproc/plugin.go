@@ -23,6 +23,7 @@ const Patience = 2 * time.Minute
 type Plugin struct {
 	csi.IdentityClient
 	csi.ControllerClient
+	csi.GroupControllerClient
 	csi.NodeClient
 	Conn   *grpc.ClientConn
 	Socket string
@@ -99,6 +100,7 @@ func (l *Lab) launch(env []string, commandLine func(endpointFlag string) []strin
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: eager, MinConnectTimeout: Patience}))
 	l.check(err)
 	p.IdentityClient, p.ControllerClient, p.NodeClient = csi.NewIdentityClient(p.Conn), csi.NewControllerClient(p.Conn), csi.NewNodeClient(p.Conn)
+	p.GroupControllerClient = csi.NewGroupControllerClient(p.Conn)
 	l.tb.Cleanup(p.cleanUp)
 	return p
 }
@@ -115,9 +117,12 @@ func (p *Plugin) cleanUp() {
 	}
 }
 
+// Send sends a signal, unless the process has ended.
+func (p *Plugin) Send(signal syscall.Signal) { _ = p.command.Process.Signal(signal) }
+
 // Signal sends a signal, waits for the process to end, and returns its exit code.
 func (p *Plugin) Signal(signal syscall.Signal) int {
-	_ = p.command.Process.Signal(signal) // It may have ended already.
+	p.Send(signal)
 	return p.ExitCode()
 }
 
