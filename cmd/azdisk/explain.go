@@ -33,8 +33,8 @@ func (a *app) explainCommand() *cobra.Command {
 		Short: "Say whether a volume is well and, if not, why and what to do",
 		Long: `Draw the chain from pod to claim, attachment, disk, VM, LUN and mount, and
 mark the link that is wrong. KIND is pod, pvc, pv, node, statefulset,
-deployment, volumesnapshot or disk. With no name, check the driver and every
-volume of the namespace, and explain those that are not well.
+deployment, volumesnapshot, volumegroupsnapshot or disk. With no name, check the
+driver and every volume of the namespace, and explain those that are not well.
 
 "healthy" means that every link was checked, and is well.`,
 		Example:           "  azdisk explain statefulset/db -n shop --watch\n  azdisk explain -l app=db\n  azdisk explain -A",

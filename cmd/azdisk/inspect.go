@@ -167,7 +167,7 @@ func (a *app) completeSubject(cmd *cobra.Command, args []string, typed string) (
 	if kind, known := facts.ParseKind(kindName); known && (slashed || len(args) > 0) {
 		return a.names(cmd.Context(), kind, prefix), cobra.ShellCompDirectiveNoFileComp
 	}
-	return []string{"pod/", "pvc/", "pv/", "node/", "statefulset/", "deployment/", "volumesnapshot/", "disk/"}, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+	return []string{"pod/", "pvc/", "pv/", "node/", "statefulset/", "deployment/", "volumesnapshot/", "volumegroupsnapshot/", "disk/"}, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
 }
 
 // names lists objects for completion, which has no way to report an error.

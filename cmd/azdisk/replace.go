@@ -48,6 +48,11 @@ func (a *app) planned(cmd *cobra.Command, replaces bool, plan planFunc) *cobra.C
 				return plan(ctx, c, s.namespace, args)
 			}
 			claims, err := claimsIn(args, s.namespace)
+			if group, _ := flags.GetString("group"); group != "" && len(args) == 0 {
+				if group, err = namespaced("group", "VolumeGroupSnapshot", group, s.namespace); err == nil {
+					claims, err = c.ClaimsRestoredFrom(ctx, s.namespace, group)
+				}
+			}
 			if err != nil {
 				return nil, err
 			}
@@ -134,30 +139,47 @@ of one pod together.`,
 func (a *app) restoreCommand() *cobra.Command {
 	var to replace.Where
 	var from []string
+	var group string
 	cmd := &cobra.Command{
-		Use:   "restore pvc/NAME... --from [NAMESPACE/]SNAPSHOT...",
-		Short: "Give a claim the data of a snapshot",
-		Long: `Give each claim the data of a VolumeSnapshot. A claim that exists keeps its name,
-and its present disk is kept. One that does not is made, in any namespace.`,
-		Example: "  azdisk restore pvc/data-db-0 --from nightly --stop\n  azdisk restore -n test pvc/data-db-0 --from prod/nightly",
+		Use:   "restore pvc/NAME... --from [NAMESPACE/]SNAPSHOT... | --group [NAMESPACE/]NAME",
+		Short: "Give claims the data of snapshots",
+		Long: `Give each claim the data of a VolumeSnapshot, or all the claims of a
+VolumeGroupSnapshot theirs. A claim that exists keeps its name, and its present
+disk is kept. One that does not is made, in any namespace.`,
+		Example: "  azdisk restore pvc/data-db-0 --from nightly --stop\n  azdisk restore -n test pvc/data-db-0 --from prod/nightly\n  azdisk restore --group nightly --stop",
 	}
 	whereFlags(cmd, &to)
 	cmd.Flags().StringArrayVar(&from, "from", nil, "VolumeSnapshot; once for each claim")
+	cmd.Flags().StringVar(&group, "group", "", "VolumeGroupSnapshot, for all its claims")
 	return a.planned(cmd, true, func(ctx context.Context, c *replace.Cluster, namespace string, args []string) (*replace.Plan, error) {
+		if group != "" {
+			key, err := namespaced("group", "VolumeGroupSnapshot", group, namespace)
+			if err != nil || len(args)+len(from) > 0 {
+				return nil, cmp.Or(err, errors.New("--group restores all the claims of the group, so it takes no claim and no --from"))
+			}
+			return c.PlanGroupRestore(ctx, namespace, key, to)
+		}
 		claims, err := claimsIn(args, namespace)
+		for i := 0; err == nil && i < len(from); i++ {
+			from[i], err = namespaced("from", "VolumeSnapshot", from[i], namespace)
+		}
 		if err != nil {
 			return nil, err
 		}
-		for i, name := range from {
-			if !strings.Contains(name, "/") {
-				from[i] = facts.Key(namespace, name)
-			}
-			if in, snapshot, _ := strings.Cut(from[i], "/"); len(validation.IsDNS1123Label(in))+len(validation.IsDNS1123Subdomain(snapshot)) > 0 {
-				return nil, fmt.Errorf("--from is %q; it must be a VolumeSnapshot's NAME or NAMESPACE/NAME", name)
-			}
-		}
 		return c.PlanRestore(ctx, namespace, claims, from, to)
 	})
+}
+
+// namespaced reads a flag's NAME or NAMESPACE/NAME, and returns the latter.
+func namespaced(flag, kind, given, namespace string) (string, error) {
+	key := given
+	if !strings.Contains(given, "/") {
+		key = facts.Key(namespace, given)
+	}
+	if in, name, _ := strings.Cut(key, "/"); len(validation.IsDNS1123Label(in))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return "", fmt.Errorf("--%s is %q; it must be a %s's NAME or NAMESPACE/NAME", flag, given, kind)
+	}
+	return key, nil
 }
 
 // selectionIn reads claims, snapshots, disks and namespaces.

@@ -22,6 +22,9 @@ type Diagnosis struct {
 	snapshotsOf  map[string][]*facts.VolumeSnapshot
 	volumesFor   map[string][]*facts.Volume
 	disksMadeFor map[string][]*azure.Disk
+	// groupsIn is keyed by namespace, and membersOf by a group snapshot's Key.
+	groupsIn  map[string][]*facts.GroupSnapshot
+	membersOf map[string][]*facts.VolumeSnapshot
 	// replacements are those that are under way.
 	replacements []*facts.Replacement
 	// pluginOn holds each node's plugin pod, a ready one if there is one.
@@ -39,6 +42,8 @@ func Of(f *facts.Facts) *Diagnosis {
 		Facts: f, attachmentsOn: f.AttachmentsByNode(), volumesOf: f.VolumesByDisk(), nodeOfVM: map[string]*facts.Node{},
 		attachmentsOf: groupBy(f.Attachments.All(), func(a *facts.Attachment) string { return f.DiskOf(a).Key() }),
 		snapshotsOf:   groupBy(f.VolumeSnapshots.All(), func(s *facts.VolumeSnapshot) string { return facts.Key(s.Namespace, s.Claim) }),
+		groupsIn:      groupBy(f.GroupSnapshots.All(), func(g *facts.GroupSnapshot) string { return g.Namespace }),
+		membersOf:     groupBy(f.VolumeSnapshots.All(), func(s *facts.VolumeSnapshot) string { return facts.Key(s.Namespace, s.Group) }),
 		volumesFor:    groupBy(f.Volumes.All(), func(v *facts.Volume) string { return facts.Key(v.ClaimNamespace, v.ClaimName) }),
 		disksMadeFor:  groupBy(f.Disks.All(), func(disk *azure.Disk) string { return claimInTags(disk.Tags) }),
 		podsOf:        map[string][]*facts.Pod{}, podsOfDisk: map[string][]*facts.Pod{}, pluginOn: map[string]nodePlugin{},

@@ -113,7 +113,7 @@ var rules = []func(*chain) *Finding{
 	(*chain).checkReplacement, (*chain).checkClaim, (*chain).checkVolume, (*chain).checkScheduling, (*chain).checkNode,
 	(*chain).checkDetach, (*chain).checkAttach, (*chain).checkAgreement, (*chain).checkMount,
 	(*chain).checkDeletion, (*chain).checkTwin, (*chain).checkNamesake, (*chain).checkIdleDisk,
-	(*chain).checkGrowth, (*chain).checkChange, (*chain).checkSize, (*chain).checkSnapshots,
+	(*chain).checkGrowth, (*chain).checkChange, (*chain).checkSize, (*chain).checkSnapshots, (*chain).checkGroups,
 }
 
 func (c *chain) diagnose() *Finding {

@@ -26,7 +26,9 @@ var reasonsOf = map[Cause][]reason.Reason{
 	DetachStuck:      {reason.DetachStuck},
 	DiskMissing:      {reason.DiskMissing},
 	OnlyInKubernetes: {reason.DiskDetached},
-	SnapshotFailed:   {reason.CopyFailed},
+	SnapshotFailed: append([]reason.Reason{
+		reason.CopyFailed, reason.FreezingOff, reason.SpansNodes, reason.ReadWriteCaching, reason.NodeSilent, reason.FreezeBackOff,
+	}, reason.FreezeRefusals...),
 	CallFailed: {
 		reason.InternalError, reason.NotFound, reason.NameTaken, reason.NeedsOperator, reason.LimitReached, reason.VolumeBusy, reason.TryAgain,
 		reason.StillRunning, reason.ShuttingDown, reason.AzureBusy, reason.AzureFailed, reason.AzureRefused, reason.AzureViewLags, reason.StillMounted,
@@ -43,7 +45,7 @@ var reasonsOf = map[Cause][]reason.Reason{
 		reason.NodeUnfenced, reason.VolumeRecovered, reason.ForceDetach, reason.AbandonedDiskDetached, reason.TemporarySnapshotLeft,
 		reason.SKUMigrationStarted, reason.SKUMigrationProgress, reason.SKUMigrationCompleted, reason.SKUMigrationTimeout,
 		reason.FilesystemRepaired, reason.FormatRedone, reason.ApprovalUsed, reason.Remounted, reason.FilesystemThawed, reason.FilesystemStopped,
-		reason.NewFilesystemUUID, reason.FlushFailed, reason.FilesystemLeftAlive, reason.TuningFailed,
+		reason.NewFilesystemUUID, reason.FlushFailed, reason.FilesystemLeftAlive, reason.TuningFailed, reason.WritesPaused,
 	},
 }
 

@@ -39,7 +39,7 @@ func diskKept(volume *facts.Volume) *Finding {
 	r := volume.Replacement
 	return LinkVolume.has(DiskKept, "Claim %s had this disk until `azdisk %s` replaced it. It is kept, and paid for.", r.Key(), r.Command).since(r.Ended).
 		next("If the claim's data is right, this deletes the kept disk. With --rollback in place of --finish, the claim returns to it:").
-		run("azdisk", r.Command, "-n", r.Namespace, "pvc/"+r.Claim, "--finish")
+		run("azdisk", r.Command, "-n", r.Namespace, r.Selection(), "--finish")
 }
 
 func (d *Diagnosis) isKept(disk *azure.Disk) bool {

@@ -18,6 +18,10 @@ func (d *Diagnosis) ownChains(subject facts.Subject) (chains []Chain) {
 		if s := d.VolumeSnapshots.Find(subject.Key()); d.mayBeOurs(s) {
 			return []Chain{d.explainSnapshot(s)}
 		}
+	case facts.KindGroupSnapshot:
+		if g := d.GroupSnapshots.Find(subject.Key()); d.groupMayBeOurs(g) {
+			return d.explainGroup(g)
+		}
 	case facts.KindStatefulSet, facts.KindDeployment:
 		if w := d.Workloads.Find(subject.String()); len(w.Pods) < w.Replicas {
 			f := LinkPod.has(PodsMissing, "It has %d of its %d pods, so the others' volumes are not in use.", len(w.Pods), w.Replicas).mayClear("a StatefulSet makes each pod once the one before is ready").

@@ -56,6 +56,12 @@ func (d *Diagnosis) Survey(namespace string) Survey {
 			judge(facts.Subject{Kind: facts.KindSnapshot, Namespace: s.Namespace, Name: s.Name}, false)
 		}
 	}
+	claimsIn := groupBy(d.Claims.All(), func(claim *facts.Claim) string { return claim.Namespace })
+	for _, g := range d.GroupSnapshots.All() {
+		if !slices.ContainsFunc(claimsIn[g.Namespace], func(claim *facts.Claim) bool { return covers(g, claim) }) {
+			judge(facts.Subject{Kind: facts.KindGroupSnapshot, Namespace: g.Namespace, Name: g.Name}, false)
+		}
+	}
 	slices.SortStableFunc(survey.Troubled, func(a, b facts.Subject) int { return verdicts[b].rank() - verdicts[a].rank() })
 	return survey
 }

@@ -74,7 +74,10 @@ func (d *Diagnosis) unreferencedSnapshot(snapshot *azure.Snapshot) *Finding {
 	}
 	f := LinkDisk.has(UnreferencedSnapshot, "No VolumeSnapshotContent refers to snapshot %s%s.", snapshot.ID.Name, d.provenance(snapshot.ID, snapshot.Tags, "snapshot")).
 		next("Backup tools keep such snapshots on purpose, and so does a cluster that was lost. Delete it only if you have a newer backup that you trust.")
-	if d.Disks.Find(snapshot.Source.Key()) == nil {
+	if tags.IsUnconfirmed(snapshot.Tags) {
+		f.Summary += " It was cut for a group snapshot that was never confirmed, and cannot be restored."
+		f.next("The controller deletes it if group snapshots are on and Azure allows it. Otherwise delete it yourself, unless a VolumeGroupSnapshot still waits for it.")
+	} else if d.Disks.Find(snapshot.Source.Key()) == nil {
 		f.Summary += " Its disk was not found, so it may be the only copy."
 	}
 	f.SizeGiB, f.Created = snapshot.SizeGiB, snapshot.Created

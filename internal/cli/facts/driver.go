@@ -25,6 +25,9 @@ type Plugin struct {
 	HostConfig        bool
 }
 
+// GroupSnapshotsOn reports whether the workload has that flag.
+func (p Plugin) GroupSnapshotsOn() bool { return p.Flags["enable-group-snapshots"] == "true" }
+
 // PluginPod is a pod of the driver.
 type PluginPod struct {
 	Name, Node string

@@ -107,6 +107,10 @@ type Facts struct {
 	// SnapshotRecords are the VolumeSnapshotContents.
 	SnapshotRecords Table[SnapshotRecord]
 	VolumeSnapshots Table[VolumeSnapshot]
+	// GroupRecords are the VolumeGroupSnapshotContents.
+	GroupSnapshots Table[GroupSnapshot]
+	GroupRecords   Table[GroupRecord]
+	GroupClasses   Table[Class]
 	// Workloads are keyed by their Subject's String.
 	Workloads  Table[Workload]
 	Namespaces Table[struct{}]

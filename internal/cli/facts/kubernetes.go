@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/azdisk/azdisk-csi/internal/azure"
 )
 
@@ -151,7 +153,7 @@ type Registration struct {
 	Word
 }
 
-// Class is a StorageClass, VolumeAttributesClass or VolumeSnapshotClass.
+// Class is a StorageClass, VolumeAttributesClass, VolumeSnapshotClass or VolumeGroupSnapshotClass.
 type Class struct {
 	Name string
 	// Ours is false for another driver's class.
@@ -172,11 +174,29 @@ type SnapshotRecord struct {
 type VolumeSnapshot struct {
 	Namespace, Name string
 	// Claim is empty for one that was imported, and Record until it has a VolumeSnapshotContent.
-	Claim, Record    string
+	Claim, Record string
+	// Group is the VolumeGroupSnapshot that it is a member of, if any.
+	Group            string
 	Ready            bool
 	Error            string
 	Created, Deleted time.Time
 	Labels           map[string]string
+}
+
+// GroupSnapshot is a VolumeGroupSnapshot. Its Record is a GroupRecord, and it has no Claim.
+type GroupSnapshot struct {
+	VolumeSnapshot
+	Class    string
+	Selector labels.Selector
+	// Imported is true of one that was bound to a content by hand. Kubernetes makes no members for it.
+	Imported bool
+}
+
+// GroupRecord is a VolumeGroupSnapshotContent.
+type GroupRecord struct {
+	Ours bool
+	// Handles are those of its snapshots, once they are cut.
+	Handles []string
 }
 
 // Workload is a StatefulSet or a Deployment.

@@ -17,6 +17,9 @@ type Replacement struct {
 	Request   string `json:"request"`
 	Namespace string `json:"namespace"`
 	Claim     string `json:"claim"`
+	// Group is the VolumeGroupSnapshot that is restored, as its Key, and Together all the claims that get their data from it.
+	Group    string   `json:"group,omitempty"`
+	Together []string `json:"together,omitempty"`
 	// From is the volume that the claim had, if any, and To the one that it gets, once that is known.
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
@@ -29,3 +32,11 @@ type Replacement struct {
 
 // Key is its claim's.
 func (r *Replacement) Key() string { return Key(r.Namespace, r.Claim) }
+
+// Selection is the argument with which it is finished or rolled back.
+func (r *Replacement) Selection() string {
+	if r.Group != "" {
+		return "--group=" + r.Group
+	}
+	return "pvc/" + r.Claim
+}

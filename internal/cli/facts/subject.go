@@ -15,13 +15,14 @@ type Kind string
 
 // The kinds.
 const (
-	KindPod         Kind = "pod"
-	KindClaim       Kind = "pvc"
-	KindVolume      Kind = "pv"
-	KindNode        Kind = "node"
-	KindStatefulSet Kind = "statefulset"
-	KindDeployment  Kind = "deployment"
-	KindSnapshot    Kind = "volumesnapshot"
+	KindPod           Kind = "pod"
+	KindClaim         Kind = "pvc"
+	KindVolume        Kind = "pv"
+	KindNode          Kind = "node"
+	KindStatefulSet   Kind = "statefulset"
+	KindDeployment    Kind = "deployment"
+	KindSnapshot      Kind = "volumesnapshot"
+	KindGroupSnapshot Kind = "volumegroupsnapshot"
 	// KindDisk is a disk in Azure, and KindDriver the driver itself.
 	KindDisk   Kind = "disk"
 	KindDriver Kind = "driver"
@@ -31,7 +32,7 @@ var kindsByName = map[string]Kind{
 	"po": KindPod, "pod": KindPod, "pvc": KindClaim, "persistentvolumeclaim": KindClaim,
 	"pv": KindVolume, "persistentvolume": KindVolume, "no": KindNode, "node": KindNode,
 	"sts": KindStatefulSet, "statefulset": KindStatefulSet, "deploy": KindDeployment, "deployment": KindDeployment,
-	"vs": KindSnapshot, "volumesnapshot": KindSnapshot, "disk": KindDisk,
+	"vs": KindSnapshot, "volumesnapshot": KindSnapshot, "vgs": KindGroupSnapshot, "volumegroupsnapshot": KindGroupSnapshot, "disk": KindDisk,
 }
 
 // ParseKind reads a kind as kubectl would.
@@ -68,7 +69,7 @@ func ParseSubjects(args []string, namespace string) ([]Subject, error) {
 		kindName, name, _ := strings.Cut(prefix+arg, "/")
 		kind, known := ParseKind(kindName)
 		if !known || name == "" {
-			return nil, fmt.Errorf("%q is not pod/NAME, pvc/NAME, pv/NAME, node/NAME, statefulset/NAME, deployment/NAME, volumesnapshot/NAME or disk/NAME", prefix+arg)
+			return nil, fmt.Errorf("%q is not pod/NAME, pvc/NAME, pv/NAME, node/NAME, statefulset/NAME, deployment/NAME, volumesnapshot/NAME, volumegroupsnapshot/NAME or disk/NAME", prefix+arg)
 		}
 		if (kind == KindDisk && !azure.UsableName(name)) || (kind != KindDisk && len(validation.IsDNS1123Subdomain(name)) > 0) {
 			return nil, fmt.Errorf("%q cannot be the name of a %s", name, kind)
@@ -110,6 +111,8 @@ func (f *Facts) PresenceOf(s Subject) Presence {
 		return f.Workloads.Presence(s.String())
 	case KindSnapshot:
 		return f.VolumeSnapshots.Presence(s.Key())
+	case KindGroupSnapshot:
+		return f.GroupSnapshots.Presence(s.Key())
 	case KindDisk:
 		if len(f.DisksNamed(s.Name)) > 0 {
 			return Present

@@ -152,6 +152,7 @@ func (s Sources) Everything(ctx context.Context, namespace string) *facts.Facts 
 	g.listBothSides(ctx, azure.WithRuntime)
 	g.readSizes(ctx, false)
 	g.readDriver(ctx, nodes)
+	g.listGroups(ctx, namespace)
 	return g.end()
 }
 
@@ -252,6 +253,8 @@ func Parameter(parameters map[string]string, key string) string {
 type Setup struct {
 	*facts.Facts
 	AttributeClasses, SnapshotClasses facts.Table[facts.Class]
+	// GroupAPI says whether the cluster serves VolumeGroupSnapshots.
+	GroupAPI facts.Presence
 	// DefaultDriver is its attachments and its registrations, if the driver that was asked about has another name.
 	DefaultDriver struct {
 		Attachments   facts.Table[facts.Attachment]
@@ -266,6 +269,14 @@ func (s Sources) Setup(ctx context.Context) *Setup {
 	g.listCluster(ctx)
 	fill(ctx, g, g.API.AttributeClasses, &setup.AttributeClasses, g.driver.attributeClass)
 	fill(ctx, g, g.API.SnapshotClasses, &setup.SnapshotClasses, g.driver.snapshotClass)
+	if g.up(facts.Kubernetes) {
+		if served, err := g.API.HasGroupSnapshots(ctx); served {
+			setup.GroupAPI = facts.Present
+			fill(ctx, g, g.API.GroupSnapshotClasses, &g.GroupClasses, g.driver.snapshotClass)
+		} else if err == nil {
+			setup.GroupAPI = facts.Absent
+		}
+	}
 	g.lister().listVMs(ctx, azure.Model)
 	g.relistAttachments(ctx)
 	if other := driver(DefaultDriver); g.driver != other {

@@ -45,6 +45,9 @@ func (s Sources) Examine(ctx context.Context, subjects ...facts.Subject) *facts.
 	g.followSnapshots(ctx)
 	g.seekNamesakes(ctx)
 	g.readDriver(ctx, g.nodes)
+	for _, claim := range g.Claims.All() {
+		g.listGroups(ctx, claim.Namespace)
+	}
 	return g.end()
 }
 
@@ -86,6 +89,8 @@ func (g *focus) start(ctx context.Context, subject facts.Subject) {
 	case facts.KindSnapshot:
 		fetch(ctx, g.gatherer, g.API.Snapshots, &g.VolumeSnapshots, volumeSnapshotOf, subject.Key())
 		g.snapshots = append(g.snapshots, subject.Key())
+	case facts.KindGroupSnapshot:
+		g.startGroup(ctx, subject)
 	case facts.KindDisk:
 		g.startDisk(ctx, subject.Name)
 	case facts.KindNode:

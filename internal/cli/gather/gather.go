@@ -150,7 +150,7 @@ func visitAll[O any](ctx context.Context, g *gatherer, from kube.Resource[O], vi
 	g.asked[from.Scope] = true
 	g.Progress("listing " + from.Plural)
 	err := from.List(ctx, visit)
-	optional := []string{g.API.AttributeClasses.Plural, g.API.SnapshotClasses.Plural, g.API.SnapshotContents.Plural, g.API.Snapshots.Plural}
+	optional := []string{g.API.AttributeClasses.Plural, g.API.SnapshotClasses.Plural, g.API.SnapshotContents.Plural, g.API.Snapshots.Plural, g.API.GroupSnapshots.Plural}
 	if apierrors.IsNotFound(err) && slices.Contains(optional, from.Plural) {
 		return true
 	}

@@ -251,7 +251,7 @@ func volumeSnapshotOf(s *unstructured.Unstructured) *facts.VolumeSnapshot {
 	ready, _, _ := unstructured.NestedBool(s.Object, "status", "readyToUse")
 	return &facts.VolumeSnapshot{
 		Namespace: s.GetNamespace(), Name: s.GetName(), Labels: s.GetLabels(), Ready: ready, Error: textAt(s, "status", "error", "message"),
-		Claim:   textAt(s, "spec", "source", "persistentVolumeClaimName"),
+		Claim: textAt(s, "spec", "source", "persistentVolumeClaimName"), Group: kube.GroupSnapshotOf(s),
 		Record:  cmp.Or(textAt(s, "status", "boundVolumeSnapshotContentName"), textAt(s, "spec", "source", "volumeSnapshotContentName")),
 		Created: s.GetCreationTimestamp().Time, Deleted: value(s.GetDeletionTimestamp()).Time,
 	}

@@ -174,6 +174,8 @@ func (a *API) each(ctx context.Context, kind facts.Kind, namespace, selector str
 		return eachOf(ctx, a.Deployments.In(namespace), selector, visit)
 	case facts.KindSnapshot:
 		return eachOf(ctx, a.Snapshots.In(namespace), selector, visit)
+	case facts.KindGroupSnapshot:
+		return eachOf(ctx, a.GroupSnapshots.In(namespace), selector, visit)
 	case facts.KindVolume:
 		return eachOf(ctx, a.Volumes, selector, visit)
 	case facts.KindNode:

@@ -72,6 +72,12 @@ func checkClasses(ctx context.Context, sources gather.Sources, setup *gather.Set
 			judge("VolumeSnapshotClass", class.Name, err)
 		}
 	}
+	for _, class := range setup.GroupClasses.All() {
+		if class.Ours {
+			_, err := controller.Service.CreateVolumeGroupSnapshot(ctx, &csi.CreateVolumeGroupSnapshotRequest{Name: "group", SourceVolumeIds: []string{disk}, Parameters: class.Parameters})
+			judge("VolumeGroupSnapshotClass", class.Name, err)
+		}
+	}
 	if accepted > 0 {
 		checks = append(checks, check("classes", Pass, "the driver accepts %d of %d", accepted, accepted+len(checks)))
 	}

@@ -73,6 +73,7 @@ func Run(ctx context.Context, sources gather.Sources, setup *gather.Setup, login
 	r.checkNodes()
 	r.checkPool(ctx)
 	r.checkSecrets(ctx)
+	r.checkGroups()
 	r.checks = append(r.checks, checkClasses(ctx, sources, setup)...)
 	r.checks = append(r.checks, differences(setup.Facts)...)
 	return r.checks

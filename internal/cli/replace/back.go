@@ -32,6 +32,9 @@ func (c *Cluster) PlanRollback(ctx context.Context, command, namespace string, c
 		if last.Command != command {
 			return nil, fmt.Errorf("the last replacement of claim %s was by `azdisk %s`; to undo that, give --rollback to that command", last.Key(), last.Command)
 		}
+		if err := p.checkWholeGroup(last, claims); err != nil {
+			return nil, err
+		}
 		if !last.underWay() {
 			continue
 		}

@@ -158,21 +158,23 @@ func (c *Cluster) PlanRestore(ctx context.Context, namespace string, claims, sna
 	}
 	p, err := c.plan(ctx, "restore", "restore"+claimArguments(namespace, claims)+" --from "+strings.Join(snapshots, " --from ")+to.flags())
 	if err == nil {
-		err = p.expect(namespace, claims)
-	}
-	for i, claim := range claims {
-		if err != nil {
-			return nil, err
-		}
-		var t *target
-		if t, err = p.target(ctx, namespace, claim); t != nil && err == nil {
-			err = p.restore(ctx, t, snapshots[i], to)
-		}
+		err = p.restoreAll(ctx, namespace, claims, snapshots, to)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return &p.Plan, nil
+}
+
+func (p *planner) restoreAll(ctx context.Context, namespace string, claims, snapshots []string, to Where) error {
+	err := p.expect(namespace, claims)
+	for i := 0; err == nil && i < len(claims); i++ {
+		var t *target
+		if t, err = p.target(ctx, namespace, claims[i]); t != nil && err == nil {
+			err = p.restore(ctx, t, snapshots[i], to)
+		}
+	}
+	return err
 }
 
 func (p *planner) restore(ctx context.Context, t *target, snapshot string, to Where) error {

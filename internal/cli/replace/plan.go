@@ -323,8 +323,8 @@ func (p *planner) sayWhatIsKept(r *Record) {
 }
 
 func keptAdvice(r *Record) string {
-	return fmt.Sprintf("The replaced disk is kept, and paid for, as volume %s. Once you have checked the data, `azdisk %s -n %s pvc/%s --finish` deletes it%s.",
-		r.From, r.Command, r.Namespace, r.Claim, unless(r.rollsBack(), "; --rollback returns to it"))
+	return fmt.Sprintf("The replaced disk is kept, and paid for, as volume %s. Once you have checked the data, `azdisk %s -n %s %s --finish` deletes it%s.",
+		r.From, r.Command, r.Namespace, r.Selection(), unless(r.rollsBack(), "; --rollback returns to it"))
 }
 
 // reuse has the claim get a new volume for the disk of an existing one. Kubernetes would not rebind one that is bound, or being deleted.

@@ -49,7 +49,7 @@ func (p *planner) strays(ctx context.Context, more ...azure.Group) (f *facts.Fac
 	}
 	add := func(id azure.ID, tagSet map[string]string, state azure.ProvisioningState, created time.Time, disk *azure.Disk) {
 		mark, marked := tags.MarkOf(tagSet)
-		if _, step := tags.Find(tagSet, tags.StepTo); !named[id.Key()] && !step && !state.Is(azure.Deleting) && (marked || tags.MadeByKubernetes(tagSet)) {
+		if _, step := tags.Find(tagSet, tags.StepTo); !named[id.Key()] && !step && !tags.IsUnconfirmed(tagSet) && !state.Is(azure.Deleting) && (marked || tags.MadeByKubernetes(tagSet)) {
 			found = append(found, stray{id, tags.OriginOf(tagSet, disk == nil), ownerOf(tagSet), mark, created, disk})
 		}
 	}
