@@ -237,6 +237,15 @@ snapshots:
   # Runs the snapshotter. The cluster supplies the CRDs and the snapshot controller.
   enabled: true
 
+# Consistent snapshots of several volumes, and the freeze parameter of single ones. See docs/guides/group-snapshots.md.
+groupSnapshots:
+  enabled: false
+  # How long a node stays frozen at most, from 1 to 60.
+  freezeLimitSeconds: 10
+  # For the container that thaws if the node's plugin dies.
+  thawGuard:
+    resources: {requests: {cpu: 5m, memory: 24Mi}}
+
 # Changed-block tracking for backup tools, in a pod that is placed and signs in
 # as the controller does. The cluster supplies the SnapshotMetadataService CRD.
 snapshotMetadata:
@@ -275,3 +284,5 @@ monitoring:
 storageClasses: {}
 #   incremental: {default: true}
 snapshotClasses: {}
+#   database: {default: true}
+groupSnapshotClasses: {}

@@ -83,7 +83,7 @@ rules:
   # For naming a volume's claim in metrics, and telling the claim of trouble.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  # For its report, which it keeps on its CSINode.
+  # For its report, and for requests to freeze, which are on its CSINode.
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch, patch]}
   # For the startup taint.
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
@@ -241,7 +241,7 @@ spec:
                 - virtual-kubelet
       tolerations: [{"operator":"Exists"}]
       securityContext: {"runAsUser":0}
-      # As a native sidecar it outlasts the plugin. Once it stops, the kubelet can unmount nothing.
+      # As native sidecars they outlast the plugin. Once the registrar stops, the kubelet can unmount nothing.
       initContainers:
         - name: registrar
           restartPolicy: Always
@@ -544,7 +544,7 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
   validations:
-    - message: a node plugin may change only its own report
+    - message: a node plugin may change only its own report and answer
       reason: Forbidden
       expression: >-
         object.metadata.name == variables.node &&
@@ -553,7 +553,7 @@ spec:
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         (object.metadata.?annotations.orValue({}).map(k, k) + oldObject.metadata.?annotations.orValue({}).map(k, k)).all(k,
-        k == 'disk.csi.azure.com/report' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
+        k in ['disk.csi.azure.com/report', 'disk.csi.azure.com/freeze-answer'] || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
 ---
 # Source: azdisk/templates/node-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

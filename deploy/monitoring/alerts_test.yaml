@@ -374,3 +374,35 @@ tests:
     alert_rule_test:
       - alertname: AzdiskSnapshotFailed
         eval_time: 30m
+  - name: AzdiskSnapshotFailed fires for a group
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_csi_failures_total{method="CreateVolumeGroupSnapshot", reason="RawVolumeInUse"}', values: 0+1x40}
+    alert_rule_test:
+      - alertname: AzdiskSnapshotFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: RawVolumeInUse}
+            exp_annotations:
+              summary: "A snapshot keeps failing: RawVolumeInUse."
+              runbook: docs/guides/troubleshooting.md#azdisksnapshotfailed
+  - name: AzdiskFreezeExpired fires
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_node_freeze_duration_seconds_count{instance="a", outcome="expired"}', values: 0x20 1x20}
+    alert_rule_test:
+      - alertname: AzdiskFreezeExpired
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "A snapshot paused writes for the whole limit, and was not taken."
+              runbook: docs/guides/troubleshooting.md#azdiskfreezeexpired
+  - name: AzdiskFreezeExpired stays quiet
+    interval: 1m
+    input_series:
+      - {series: 'azdisk_node_freeze_duration_seconds_count{instance="a", outcome="held"}', values: 0+1x40}
+      - {series: 'azdisk_node_freeze_duration_seconds_count{instance="a", outcome="expired"}', values: 1x40}
+    alert_rule_test:
+      - alertname: AzdiskFreezeExpired
+        eval_time: 30m

@@ -17,27 +17,31 @@ func TestBadValuesAreRefusedWithTheirCause(t *testing.T) {
 	for values, mention := range map[string]string{
 		image:            "name the controller's login",
 		workloadIdentity: "image.repository is required",
-		image + "workloadIdentity: {clientID: client}":                     "azure.subscriptionID",
-		image + "controller: {extraVolumes: [{name: other}]}":              "name the controller's login",
-		least + "cloudConfig: {secretName: azure}":                         "remove one of the two",
-		least + "driverName: other.example.com":                            "trial.nodeLabels",
-		least + "node: {maxUnavailable: banana}":                           "/node/maxUnavailable",
-		least + "recycleBin: {keepDeletedFor: 7}":                          "/recycleBin/keepDeletedFor",
-		least + "recycleBin: {keepDeletedFor: 1w}":                         "/recycleBin/keepDeletedFor",
-		least + "node: {maxUnavailable: 0}":                                "/node/maxUnavailable",
-		least + "controller: {replica: 3}":                                 "'replica' not allowed",
-		least + "controller: {resources: {limit: {memory: 1Gi}}}":          "'limit' not allowed",
-		least + "node: {resources: {limits: {memroy: 1Gi}}}":               "memroy",
-		least + "sidecars: {attacher: {resources: {limits: {cpu: x}}}}":    "/sidecars/attacher/resources/limits/cpu",
-		least + "securityContext: {runAsUsr: 1}":                           "runAsUsr",
-		least + "privateCA: {pem: ca.crt}":                                 "--set-file",
-		workloadIdentity + "image: {repository: x, tag: 1.10}":             "/image/tag",
-		workloadIdentity + "image: {repository: x, tag: 1234e56}":          "/image/tag",
-		workloadIdentity + "image: {repository: 'x/y:v1'}":                 "/image/repository",
-		image + "azure: {extraConfig: {AADClientSecret: hidden}}":          "cloudConfig.secretName",
-		least + "linux: {kubelet: /data}":                                  "linux.kubelet: node.kubeletDir",
-		least + "controller: {resources: {csiAttacher: {limits: {}}}}":     "sidecars.attacher.resources",
-		least + "rbac: {create: false}\nsnapshotMetadata: {enabled: true}": "snapshotMetadata.tls",
+		image + "workloadIdentity: {clientID: client}":                         "azure.subscriptionID",
+		image + "controller: {extraVolumes: [{name: other}]}":                  "name the controller's login",
+		least + "cloudConfig: {secretName: azure}":                             "remove one of the two",
+		least + "driverName: other.example.com":                                "trial.nodeLabels",
+		least + "node: {maxUnavailable: banana}":                               "/node/maxUnavailable",
+		least + "recycleBin: {keepDeletedFor: 7}":                              "/recycleBin/keepDeletedFor",
+		least + "recycleBin: {keepDeletedFor: 1w}":                             "/recycleBin/keepDeletedFor",
+		least + "groupSnapshots: {freezeLimitSeconds: 0}":                      "/groupSnapshots/freezeLimitSeconds",
+		least + "groupSnapshots: {enabled: true, freezeLimitSeconds: }":        "freezeLimitSeconds",
+		least + "groupSnapshotClasses: {db: {}}":                               "set groupSnapshots.enabled",
+		least + "groupSnapshots: {enabled: true}\nsnapshots: {enabled: false}": "needs the snapshotter",
+		least + "node: {maxUnavailable: 0}":                                    "/node/maxUnavailable",
+		least + "controller: {replica: 3}":                                     "'replica' not allowed",
+		least + "controller: {resources: {limit: {memory: 1Gi}}}":              "'limit' not allowed",
+		least + "node: {resources: {limits: {memroy: 1Gi}}}":                   "memroy",
+		least + "sidecars: {attacher: {resources: {limits: {cpu: x}}}}":        "/sidecars/attacher/resources/limits/cpu",
+		least + "securityContext: {runAsUsr: 1}":                               "runAsUsr",
+		least + "privateCA: {pem: ca.crt}":                                     "--set-file",
+		workloadIdentity + "image: {repository: x, tag: 1.10}":                 "/image/tag",
+		workloadIdentity + "image: {repository: x, tag: 1234e56}":              "/image/tag",
+		workloadIdentity + "image: {repository: 'x/y:v1'}":                     "/image/repository",
+		image + "azure: {extraConfig: {AADClientSecret: hidden}}":              "cloudConfig.secretName",
+		least + "linux: {kubelet: /data}":                                      "linux.kubelet: node.kubeletDir",
+		least + "controller: {resources: {csiAttacher: {limits: {}}}}":         "sidecars.attacher.resources",
+		least + "rbac: {create: false}\nsnapshotMetadata: {enabled: true}":     "snapshotMetadata.tls",
 	} {
 		if _, err := helm(t, template(chart), values); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("with\n%s\nwant %q, got %v", values, mention, err)
@@ -97,6 +101,22 @@ func TestTheControllerHasNoMoreOfTheHostThanItsLoginNeeds(t *testing.T) {
 
 func TestOneValueTurnsTheBinOn(t *testing.T) {
 	render(t, least, "recycleBin: {keepDeletedFor: 7d}").find(t, "StatefulSet", "azdisk-controller").has(t, "--keep-deleted-for=7d")
+}
+
+func TestOneValueTurnsGroupsOnAndTheirClassesWaitForTheCRDs(t *testing.T) {
+	const values = "groupSnapshots: {enabled: true}\ngroupSnapshotClasses: {db: {default: true, parameters: {spanNodes: true}}}\nhealthCheckSeconds: 0"
+	out, err := helm(t, template(chart, "--api-versions=groupsnapshot.storage.k8s.io/v1"), least, values)
+	check(t, err)
+	all := parse(t, out)
+	all.find(t, "StatefulSet", "azdisk-controller").has(t, "--enable-group-snapshots", "CSIVolumeGroupSnapshot=true")
+	all.find(t, "DaemonSet", "azdisk-node").has(t, "--enable-group-snapshots", "--freeze-limit=10s", "--thaw-guard")
+	all.find(t, "ClusterRole", "azdisk-node").has(t, `"resources":["csinodes"],"verbs":["list","watch","patch"]`)
+	all.find(t, "VolumeGroupSnapshotClass", "db").has(t, `"spanNodes":"true"`, "groupsnapshot.storage.kubernetes.io/is-default-class")
+
+	out, err = helm(t, []string{"install", "azdisk", chart, "--dry-run=client"}, least, values)
+	if check(t, err); strings.Contains(out, "kind: VolumeGroupSnapshotClass") || !strings.Contains(out, "Group snapshots are OFF") {
+		t.Errorf("without the CRDs, the chart makes a class or says nothing:\n%s", out[max(0, len(out)-600):])
+	}
 }
 
 func TestOneValueSendsEveryImageToAMirror(t *testing.T) {

@@ -29,6 +29,7 @@ const (
 	everything = least + `
 snapshotMetadata: {enabled: true}
 failover: {enabled: true}
+groupSnapshots: {enabled: true}
 monitoring: {prometheusOperator: true, dashboard: true}
 privateCA: {pem: "-----BEGIN CERTIFICATE-----"}
 storageClasses: {fast: {default: true}}

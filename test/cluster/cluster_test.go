@@ -3,7 +3,9 @@
 package cluster
 
 import (
+	"maps"
 	"os"
+	"slices"
 	"testing"
 )
 
@@ -16,10 +18,10 @@ func needLab(t *testing.T) {
 // together runs flows at once, each in a namespace of its own.
 func together(flows map[string]func(space)) func(*testing.T) {
 	return func(t *testing.T) {
-		for name, flow := range flows {
+		for _, name := range slices.Sorted(maps.Keys(flows)) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				flow(newSpace(t))
+				flows[name](newSpace(t))
 			})
 		}
 	}
@@ -34,6 +36,9 @@ func TestCluster(t *testing.T) {
 	t.Run("a node plugin writes only what is its own", nodePluginIsConfined)
 	t.Run("attach limit follows a foreign disk", attachLimitFollows)
 	t.Run("volumes", together(map[string]func(space){
+		"a group of PostgreSQL's":    postgresIsRestoredFromAGroup,
+		"a group that is refused":    refusedGroupIsExplainedAndCanBeDeleted,
+		"a group check":              groupCheckAsDocumented,
 		"snapshot and restore":       snapshotAndRestore,
 		"clone":                      clone,
 		"online growth":              onlineGrowth,

@@ -15,6 +15,7 @@ func postgresLosesNothing(t *testing.T) {
 	besideLeader(s, func() { db = startDatabase(s) })
 	_ = db.step("a volume grows", growData) &&
 		db.step("its snapshots are restored", restoreSnapshots) &&
+		db.step("its node's plugin hangs in a freeze", guardThawsForAHungPlugin) &&
 		db.step("its node and the leader are powered off", deadNodeIsFenced) &&
 		db.step("its node is only cut off from the API server", cutOffNodeIsLeftAlone) &&
 		db.step("its node is drained", drain) &&

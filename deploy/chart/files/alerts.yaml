@@ -138,10 +138,16 @@ groups:
       - alert: AzdiskSnapshotFailed
         expr: >-
           sum by (reason) (
-            increase(azdisk_csi_failures_total{method="CreateSnapshot", reason!~"StillRunning|VolumeBusy|DiskChanging|CopyRunning"}[10m])
+            increase(azdisk_csi_failures_total{method=~"CreateSnapshot|CreateVolumeGroupSnapshot", reason!~"StillRunning|VolumeBusy|DiskChanging|CopyRunning"}[10m])
           ) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "A snapshot keeps failing: {{ $labels.reason }}."
           runbook: docs/guides/troubleshooting.md#azdisksnapshotfailed
+      - alert: AzdiskFreezeExpired
+        expr: sum by (instance) (increase(azdisk_node_freeze_duration_seconds_count{outcome="expired"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A snapshot paused writes for the whole limit, and was not taken."
+          runbook: docs/guides/troubleshooting.md#azdiskfreezeexpired

@@ -29,6 +29,8 @@ empty:
   failover: {enabled: false, reportOnly: false}
   fullnameOverride: ""
   global: {imagePullSecrets: [], imageRegistry: ""}
+  groupSnapshotClasses: {}
+  groupSnapshots: {enabled: false, thawGuard: {resources: {}}}
   image: {digest: "", repository: "", tag: ""}
   imagePullSecrets: []
   monitoring:

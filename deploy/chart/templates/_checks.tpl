@@ -18,6 +18,15 @@
 {{- end }}
 {{- include "azdisk.checkLogin" .Values }}
 {{- include "azdisk.checkPool" . }}
+{{- if and .Values.groupSnapshots.enabled (not .Values.snapshots.enabled) }}
+{{- fail "groupSnapshots.enabled needs the snapshotter: set snapshots.enabled too" }}
+{{- end }}
+{{- if and .Values.groupSnapshots.enabled (not .Values.groupSnapshots.freezeLimitSeconds) }}
+{{- fail "groupSnapshots.freezeLimitSeconds has no value: give it one, such as 10" }}
+{{- end }}
+{{- if and .Values.groupSnapshotClasses (not .Values.groupSnapshots.enabled) }}
+{{- fail "groupSnapshotClasses would serve nothing: set groupSnapshots.enabled too" }}
+{{- end }}
 {{- if not (or .Values.image.repository .Values.global.imageRegistry) }}
 {{- fail "image.repository is required: build the Dockerfile and push it to your registry" }}
 {{- end }}

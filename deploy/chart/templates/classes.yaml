@@ -21,16 +21,25 @@ allowedTopologies: {{ toJson . }}
 {{- end }}
 {{- include "azdisk.parameters" $class }}
 {{- end }}
-{{- range $name, $class := .Values.snapshotClasses }}
-{{- $annotations := deepCopy ($class.annotations | default dict) }}
-{{- if and $class.default (not $trial) }}{{ $_ := set $annotations "snapshot.storage.kubernetes.io/is-default-class" "true" }}{{ end }}
+{{- $kinds := list (list "snapshot" "VolumeSnapshotClass" .Values.snapshotClasses) }}
+{{- if .Capabilities.APIVersions.Has "groupsnapshot.storage.k8s.io/v1" }}
+{{- $kinds = append $kinds (list "groupsnapshot" "VolumeGroupSnapshotClass" .Values.groupSnapshotClasses) }}
+{{- else if .Values.groupSnapshotClasses }}
 ---
-apiVersion: snapshot.storage.k8s.io/v1
-kind: VolumeSnapshotClass
+# groupSnapshotClasses are left out: the cluster lacks their CRD. If it has it, give `helm template` --api-versions groupsnapshot.storage.k8s.io/v1.
+{{- end }}
+{{- range $kind := $kinds }}
+{{- range $name, $class := last $kind }}
+{{- $annotations := deepCopy ($class.annotations | default dict) }}
+{{- if and $class.default (not $trial) }}{{ $_ := set $annotations (print (first $kind) ".storage.kubernetes.io/is-default-class") "true" }}{{ end }}
+---
+apiVersion: {{ first $kind }}.storage.k8s.io/v1
+kind: {{ index $kind 1 }}
 {{ include "azdisk.metadata" (list $ "class" (dict "name" (print $name $suffix) "namespace" "" "labels" $class.labels "annotations" $annotations)) }}
 driver: {{ include "azdisk.driver" $ }}
 deletionPolicy: {{ $class.deletionPolicy | default "Delete" }}
 {{- include "azdisk.parameters" $class }}
+{{- end }}
 {{- end }}
 
 {{- /* Class parameters are strings, however the values file spells them. */}}

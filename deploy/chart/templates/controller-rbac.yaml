@@ -23,6 +23,12 @@ kind: ServiceAccount
 {{- if .snapshots.enabled }}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents, volumesnapshotcontents/status], verbs: [update, patch]}
 {{- end }}
+{{- if .groupSnapshots.enabled }}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents], verbs: [get, list, watch]}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents, volumegroupsnapshotcontents/status], verbs: [update, patch]}
+# A request to freeze is an annotation of the node's CSINode.
+- {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [patch]}
+{{- end }}
 {{- if and .failover.enabled (not .failover.reportOnly) }}
 # Failover taints a dead node or, if its Node is gone, deletes what the taint would have.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
@@ -35,6 +41,10 @@ kind: ServiceAccount
 {{- define "azdisk.replicaRules" }}
 # One is held by the active replica, one has its report, and one says where the recycle bin is used.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
+{{- if .Values.groupSnapshots.enabled }}
+# Each group snapshot has one as its record.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
+{{- end }}
 {{- $pods := list }}
 {{- range until (int .Values.controller.replicas) }}{{ $pods = append $pods (printf "%s-controller-%d" (include "azdisk.name" $) .) }}{{ end }}
 {{- with $pods }}
@@ -56,11 +66,11 @@ kind: ServiceAccount
 
 {{- /* A sidecar gives up if it cannot read a Secret that a class names. */}}
 {{- $secrets := .Values.rbac.classSecrets }}
-{{- range concat (values .Values.storageClasses) (values .Values.snapshotClasses) }}
+{{- range concat (values .Values.storageClasses) (values .Values.snapshotClasses) (values .Values.groupSnapshotClasses) }}
 {{- $parameters := .parameters | default dict }}
 {{- range $key, $secret := $parameters }}
 {{- $namespace := get $parameters (print $key "space") }}
-{{- if and (regexMatch "/(provisioner|controller-[a-z]+|snapshotter(-list)?)-secret-name$" $key) $namespace (not (contains "${" (print $secret $namespace))) }}
+{{- if and (regexMatch "/(provisioner|controller-[a-z]+|(group-)?snapshotter(-list|-get)?)-secret-name$" $key) $namespace (not (contains "${" (print $secret $namespace))) }}
 {{- $secrets = append $secrets (dict "namespace" $namespace "name" $secret) }}
 {{- end }}
 {{- end }}

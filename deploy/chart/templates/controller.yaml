@@ -44,6 +44,9 @@ spec:
             - --failover={{ ternary "report" "on" .Values.failover.reportOnly }}
             - --failover-max-nodes={{ int .Values.failover.maxNodes }}
             {{- end }}
+            {{- if .Values.groupSnapshots.enabled }}
+            - --enable-group-snapshots
+            {{- end }}
             {{- if .Values.snapshotMetadata.enabled }}
             - --enable-snapshot-metadata
             {{- end }}
@@ -98,7 +101,7 @@ spec:
             - --extra-create-metadata
             - --kube-api-qps=50
             - --kube-api-burst=100
-            - --feature-gates=CSIVolumeGroupSnapshot=false
+            - --feature-gates=CSIVolumeGroupSnapshot={{ not (empty .Values.groupSnapshots.enabled) }}
             {{- include "azdisk.items" (list $sidecars.snapshotter.extraArgs 12) }}
           volumeMounts: [{name: socket, mountPath: /csi}]
         {{- end }}

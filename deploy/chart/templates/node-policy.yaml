@@ -32,7 +32,7 @@ spec:
         {{- end }}
         object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(t, t.key != '{{ include "azdisk.driver" $ }}/agent-not-ready')
     {{- else if eq $resource "csinodes" }}
-    - message: a node plugin may change only its own report
+    - message: a node plugin may change only its own report and answer
       reason: Forbidden
       expression: >-
         object.metadata.name == variables.node &&
@@ -40,7 +40,7 @@ spec:
         object.{{ . }} == oldObject.{{ . }} &&
         {{- end }}
         (object.metadata.?annotations.orValue({}).map(k, k) + oldObject.metadata.?annotations.orValue({}).map(k, k)).all(k,
-        k == '{{ include "azdisk.driver" $ }}/report' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
+        k in ['{{ include "azdisk.driver" $ }}/report', '{{ include "azdisk.driver" $ }}/freeze-answer'] || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
     {{- else }}
     # Without dyn, the API server checks this against the other group's Event too, and warns.
     - message: a node plugin may write only events from its own node, about that node or a volume

@@ -14,7 +14,9 @@ kind: ServiceAccount
 # For naming a volume's claim in metrics, and telling the claim of trouble.
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-# For its report, which it keeps on its CSINode.
+{{- end }}
+{{- if or .healthCheckSeconds .groupSnapshots.enabled }}
+# For its report, and for requests to freeze, which are on its CSINode.
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch, patch]}
 {{- end }}
 {{- if .node.removeStartupTaint }}

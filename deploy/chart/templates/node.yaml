@@ -33,8 +33,29 @@ spec:
       {{- include "azdisk.placement" (list . $node .Values.trial.nodeLabels) | nindent 6 }}
       tolerations: {{ toJson $node.tolerations }}
       securityContext: {{ toJson $node.podSecurityContext }}
-      # As a native sidecar it outlasts the plugin. Once it stops, the kubelet can unmount nothing.
+      # As native sidecars they outlast the plugin. Once the registrar stops, the kubelet can unmount nothing.
       initContainers:
+        {{- if .Values.groupSnapshots.enabled }}
+        - name: thaw-guard
+          restartPolicy: Always
+          image: {{ include "azdisk.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --thaw-guard
+            - --endpoint=unix:///csi/csi.sock
+            {{- /* These may move the state directory. */}}
+            {{- include "azdisk.items" (list $node.extraArgs 12) }}
+          {{- with include "azdisk.env" (list . $node.extraEnv) }}
+          {{- . | nindent 10 }}
+          {{- end }}
+          resources: {{ toJson .Values.groupSnapshots.thawGuard.resources }}
+          securityContext: {{ toJson $node.securityContext }}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+            - {name: plugins, mountPath: {{ $node.kubeletDir }}/plugins, mountPropagation: HostToContainer}
+            - {name: pods, mountPath: {{ $node.kubeletDir }}/pods, mountPropagation: HostToContainer}
+            {{- include "azdisk.items" (list $node.extraVolumeMounts 12) }}
+        {{- end }}
         - name: registrar
           restartPolicy: Always
           {{- include "azdisk.sidecar" (list . $sidecars.registrar) | nindent 10 }}
@@ -67,6 +88,10 @@ spec:
             - --enable-perf-optimization
             - --health-check-interval={{ int .Values.healthCheckSeconds }}s
             - --report={{ not (empty .Values.healthCheckSeconds) }}
+            {{- if .Values.groupSnapshots.enabled }}
+            - --enable-group-snapshots
+            - --freeze-limit={{ int .Values.groupSnapshots.freezeLimitSeconds }}s
+            {{- end }}
             {{- if .Values.snapshotMetadata.enabled }}
             - --enable-snapshot-metadata
             {{- end }}

@@ -18,6 +18,8 @@ node:
   extraVolumes: [{name: vm, hostPath: {path: /run/vm, type: Directory}}]
   extraVolumeMounts: [{name: vm, mountPath: /vm}]
 
+groupSnapshots: {enabled: true}
+
 storageClasses:
   standard: {default: true}
 snapshotClasses:
