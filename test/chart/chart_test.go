@@ -108,7 +108,7 @@ func TestOneValueTurnsGroupsOnAndTheirClassesWaitForTheCRDs(t *testing.T) {
 	out, err := helm(t, template(chart, "--api-versions=groupsnapshot.storage.k8s.io/v1"), least, values)
 	check(t, err)
 	all := parse(t, out)
-	all.find(t, "StatefulSet", "azdisk-controller").has(t, "--enable-group-snapshots", "CSIVolumeGroupSnapshot=true")
+	all.find(t, "StatefulSet", "azdisk-controller").has(t, "--enable-group-snapshots", "CSIVolumeGroupSnapshot=true", "--resync-period=1m")
 	all.find(t, "DaemonSet", "azdisk-node").has(t, "--enable-group-snapshots", "--freeze-limit=10s", "--thaw-guard")
 	all.find(t, "ClusterRole", "azdisk-node").has(t, `"resources":["csinodes"],"verbs":["list","watch","patch"]`)
 	all.find(t, "VolumeGroupSnapshotClass", "db").has(t, `"spanNodes":"true"`, "groupsnapshot.storage.kubernetes.io/is-default-class")

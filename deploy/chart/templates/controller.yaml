@@ -102,6 +102,10 @@ spec:
             - --kube-api-qps=50
             - --kube-api-burst=100
             - --feature-gates=CSIVolumeGroupSnapshot={{ not (empty .Values.groupSnapshots.enabled) }}
+            {{- if .Values.groupSnapshots.enabled }}
+            {{- /* As a group becomes ready, the snapshot controller resets its members to their first status. Only a resync mends that. */}}
+            - --resync-period=1m
+            {{- end }}
             {{- include "azdisk.items" (list $sidecars.snapshotter.extraArgs 12) }}
           volumeMounts: [{name: socket, mountPath: /csi}]
         {{- end }}

@@ -23,7 +23,7 @@ func (c *Cluster) PlanGroupRestore(ctx context.Context, namespace, group string,
 		return &p.Plan, nil
 	}
 	claims, snapshots, err := c.membersOf(ctx, group)
-	// Kubernetes asks about each member apart from its group, and can take minutes longer to call it ready.
+	// Kubernetes asks about each member apart from its group, and may call it ready later.
 	for i := 0; err == nil && i < len(claims); i++ {
 		in, name := splitKey(snapshots[i])
 		err = c.awaitSnapshot(ctx, in, name, "Kubernetes to call the snapshot of claim "+claims[i]+" ready")
