@@ -244,7 +244,7 @@ groupSnapshots:
   freezeLimitSeconds: 10
   # For the container that thaws if the node's plugin dies.
   thawGuard:
-    resources: {requests: {cpu: 5m, memory: 24Mi}}
+    resources: {requests: {cpu: 5m, memory: 32Mi}}
 
 # Changed-block tracking for backup tools, in a pod that is placed and signs in
 # as the controller does. The cluster supplies the SnapshotMetadataService CRD.
