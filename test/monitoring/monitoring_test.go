@@ -100,8 +100,8 @@ func TestEveryQueryReturnsDataUnderLoad(t *testing.T) {
 	kubeconfig := filepath.Join(l.Dir, "kubeconfig")
 	check(t, fakekube.WriteKubeconfig(kubeconfig, server.URL))
 	vm := l.VM(sim.NodeSpec{Name: "node"})
-	api.Put(fakekube.Node(vm.ComputerName, vm.ProviderID, vm.PrivateIP))
-	flags := []string{"--kubeconfig=" + kubeconfig, "--secure-metrics-address=127.0.0.1:0", "--health-check-interval=1s"}
+	api.Put(fakekube.Node(vm.ComputerName, vm.ProviderID, vm.PrivateIP), fakekube.CSINode(vm.ComputerName))
+	flags := []string{"--kubeconfig=" + kubeconfig, "--secure-metrics-address=127.0.0.1:0", "--health-check-interval=1s", "--enable-group-snapshots"}
 	w := &workload{t: t, lab: l, api: api, vm: vm, controller: l.StartController(append(flags, "--failover=report")...), node: l.StartNode(vm, flags...)}
 	address := startPrometheus(t, l, w.controller, w.node)
 
