@@ -12,15 +12,18 @@ lab-images: lab-tools
 	VERSION=$(VERSION) $(LAB)/images.sh
 
 E2E = env -C test/cluster $(CURDIR)/bin/lab/e2e -test.v -test.parallel 8 -test.timeout 45m
+# Each level of FLOWS gets its own parentheses, since a test's name is not split at a slash inside them.
+NEXT_LEVEL := )/(
+LEVELS = ($(subst /,$(NEXT_LEVEL),$(FLOWS)))
 
 lab-tests: lab-images
 	$(GO) test -c -tags e2e -o bin/lab/e2e ./test/cluster
 
 e2e: lab-tests ## Test the image and the chart on real Kubernetes; FLOWS=regexp narrows it
-	$(LAB)/lab.sh with $(E2E) -test.run 'TestCluster/($(FLOWS))'
+	$(LAB)/lab.sh with $(E2E) -test.run 'TestCluster/$(LEVELS)'
 
 e2e-recovery: lab-tests ## Test undelete, adopt, restore and move there, each killed at every step; FLOWS=regexp narrows it
-	$(LAB)/lab.sh with $(E2E) -test.run 'TestRecovery/($(FLOWS))'
+	$(LAB)/lab.sh with $(E2E) -test.run 'TestRecovery/$(LEVELS)'
 
 FROM ?= f3ec246
 e2e-upgrade: lab-tests ## Upgrade from the release FROM, under a busy PostgreSQL
